@@ -1,0 +1,70 @@
+"""How work is run: compiled kernels, blocks of rows, threads and seeds."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from joblib import effective_n_jobs
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from sklearn.utils import check_random_state
+
+Array = NDArray[Any]
+RandomState = int | np.random.RandomState | None
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function at its first call, cache it, and run it without the GIL."""
+    # "reassoc" lets sums vectorise. "nnan" and "ninf" would break tests against inf.
+    jit = partial(
+        numba.njit,
+        nogil=True,
+        fastmath={"contract", "reassoc", "arcp", "nsz"},
+        error_model="numpy",
+    )
+    try:
+        return cast(_Function, jit(cache=True)(function))
+    except RuntimeError:  # No folder is writable, so each process compiles afresh.
+        return cast(_Function, jit(cache=False)(function))
+
+
+def readonly(array: ArrayLike, dtype: DTypeLike = np.float64) -> Array:
+    """Return a read-only C-contiguous view, so that a kernel compiles only once."""
+    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def blocks(length: int, size: int) -> list[slice]:
+    """Cut ``range(length)`` into slices of ``size``; the last may be shorter."""
+    return [slice(i, min(i + size, length)) for i in range(0, length, size)]
+
+
+def thread_map(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], n_jobs: int | None
+) -> list[_Result]:
+    """Apply a function to each item on ``n_jobs`` threads, keeping the order.
+
+    The pool lives for one call, so nothing is shared between callers or left over
+    at a fork. Ctrl-C waits only for the items that have started.
+    """
+    items = list(items)
+    n_threads = min(effective_n_jobs(n_jobs), len(items))
+    if n_threads <= 1:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def draw_seed(random_state: RandomState) -> int:
+    """Turn scikit-learn's ``random_state`` into a seed for NumPy's generators."""
+    return int(check_random_state(random_state).randint(2**31 - 1))
