@@ -1,0 +1,1 @@
+"""Gaussian maths that both models share: moments, densities, priors, conditioning."""

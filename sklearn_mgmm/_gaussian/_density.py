@@ -1,0 +1,167 @@
+"""Densities, labels and E-steps of a mixture, in blocks of rows and on threads."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_mgmm._gaussian import _kernels
+from sklearn_mgmm._gaussian._moments import Gaussians
+from sklearn_mgmm._runtime import Array, blocks, readonly, thread_map
+from sklearn_mgmm._simd import NEGLIGIBLE
+
+# An E-step skips a component whose responsibility is below exp(-9) throughout a tile.
+_EM_CUTOFF = 9.0
+
+# The kernels' view of a mixture: a common centre, log peak heights, whitening matrices
+# that act on [1, x - centre], and the centred means and marginal spreads by column.
+Factors = tuple[Array, Array, Array, Array, Array]
+
+
+class Expectation(NamedTuple):
+    """The additive result of an E-step."""
+
+    log_likelihood: float
+    sums: Array  # (n_components, d + 1, d + 1)
+    entropies: Array  # (n_components, n_partners)
+
+
+def whiten(covariances: Array) -> tuple[Array, Array]:
+    """Return the inverse Cholesky factors and the log-determinants."""
+    # Factoring correlations keeps columns of very different units accurate.
+    sd = np.sqrt(np.einsum("...ii->...i", covariances))[..., None, :]
+    roots = np.linalg.cholesky(covariances / sd / np.swapaxes(sd, -1, -2))
+    diagonal = np.einsum("...ii->...i", roots) * sd[..., 0, :]
+    return np.linalg.inv(roots) / sd, 2 * np.log(diagonal).sum(axis=-1)
+
+
+def factorize(
+    gaussians: Gaussians, center: Array | None = None, noise: Array | None = None
+) -> Factors:
+    """Prepare a mixture for the kernels.
+
+    With ``noise``, each log-density is averaged over measurement errors of those
+    variances. That is what EM raises when it adds them to the covariances, and it
+    takes away the reward for collapsing onto one level of a quantised column.
+    """
+    weights, means, covariances = gaussians
+    if center is None:
+        center = means[np.argmax(weights)]
+    means = means - center
+    inverse, log_det = whiten(covariances)
+    peaks = np.log(weights) - 0.5 * (log_det + means.shape[1] * np.log(2 * np.pi))
+    if noise is not None:
+        peaks -= 0.5 * (inverse**2 @ noise).sum(axis=1)
+    whiteners = np.concatenate([-inverse @ means[..., None], inverse], axis=2)
+    spans = np.sqrt(np.einsum("kii->ik", covariances))
+    return (
+        readonly(center),
+        readonly(peaks),
+        readonly(whiteners),
+        readonly(means.T),
+        readonly(spans),
+    )
+
+
+def _tasks(X: Array, n_components: int) -> list[slice]:
+    """Cut rows into at most 32 tasks, or more where one would outlast a Ctrl-C."""
+    longest = 2**31 // (n_components * (X.shape[1] + 2) ** 2)
+    size = max(2048, min(len(X) // 32, longest, 2**17))
+    return blocks(len(X), size - size % _kernels.TILE)
+
+
+def classify(
+    X: Array, gaussians: Gaussians, n_jobs: int | None, order: Array | None = None
+) -> Array:
+    """Return the most probable component of each row.
+
+    An ``order`` that brings similar rows together changes only the speed.
+    """
+    factors, labels = factorize(gaussians), np.empty(len(X), np.intp)
+
+    def run(task: slice) -> None:
+        rows = X[task] if order is None else X.take(order[task], axis=0)
+        out = np.empty(len(rows), np.intp)
+        _kernels.classify(readonly(rows), factors, out)
+        labels[task if order is None else order[task]] = out
+
+    thread_map(run, _tasks(X, len(gaussians.weights)), n_jobs)
+    return labels
+
+
+def posterior(
+    X: Array, gaussians: Gaussians, n_jobs: int | None, *, proba: bool
+) -> tuple[Array, Array]:
+    """Return the log-densities, and the responsibilities (empty unless ``proba``)."""
+    factors, n_components = factorize(gaussians), len(gaussians.weights)
+    log_density = np.empty(len(X))
+    table = np.zeros((len(X) if proba else 0, n_components))
+
+    def run(task: slice) -> None:
+        rows = readonly(X[task])
+        _kernels.posterior(rows, factors, NEGLIGIBLE, log_density[task], table[task])
+
+    thread_map(run, _tasks(X, n_components), n_jobs)
+    return log_density, table
+
+
+def expectation(
+    Z: Array,
+    weights: Array,
+    gaussians: Gaussians,
+    noise: Array,
+    partners: Array,
+    n_jobs: int | None,
+) -> Expectation:
+    """Run one E-step on standardised rows.
+
+    ``partners`` names, for each component, those against which the entropy of the
+    labels is wanted. It may have no columns.
+    """
+    n_components, size = len(gaussians.weights), Z.shape[1] + 1
+    factors = factorize(gaussians, np.zeros(size - 1), noise)
+    partners = readonly(partners, np.intp)
+
+    def run(task: slice) -> Expectation:
+        sums, entropies = np.zeros((n_components, size, size)), np.zeros(partners.shape)
+        rows, counts = readonly(Z[task]), readonly(weights[task])
+        total = _kernels.expectation(
+            rows, counts, factors, _EM_CUTOFF, partners, sums, entropies
+        )
+        return Expectation(total, sums, entropies)
+
+    result = add_expectations(thread_map(run, _tasks(Z, n_components), n_jobs))
+    return result._replace(sums=mirror(result.sums))
+
+
+def add_expectations(parts: list[Expectation]) -> Expectation:
+    """Add up the E-steps of separate rows, in order."""
+    return Expectation._make(sum(field) for field in zip(*parts, strict=True))
+
+
+def log_densities(
+    X: Array, gaussians: Gaussians, out: Array, n_jobs: int | None
+) -> None:
+    """Fill ``out`` (n_components, n_rows) with the unweighted log-densities."""
+    factors = factorize(gaussians._replace(weights=np.ones(len(out))))
+
+    def run(task: slice) -> None:
+        _kernels.dense_log_densities(readonly(X[task]), factors, out, task.start)
+
+    thread_map(run, _tasks(X, len(out)), n_jobs)
+
+
+def weighted_sums(Z: Array, weights: Array, n_jobs: int | None) -> Array:
+    """Return the sums of Z under each row of ``weights`` (n_components, n_rows)."""
+    weights, size = readonly(weights, weights.dtype), Z.shape[1] + 1
+
+    def run(task: slice) -> Array:
+        sums = np.zeros((len(weights), size, size))
+        _kernels.dense_sums(readonly(Z[task]), weights, task.start, sums)
+        return sums
+
+    return mirror(np.sum(thread_map(run, _tasks(Z, len(weights)), n_jobs), axis=0))
+
+
+def mirror(lower: Array) -> Array:
+    """Complete symmetric matrices of which a kernel wrote the lower triangle."""
+    return lower + np.swapaxes(np.tril(lower, -1), -1, -2)

@@ -1,0 +1,283 @@
+"""Compiled passes of a mixture over rows.
+
+Rows are taken a tile at a time and turned on their side, so that every inner loop
+runs along rows and vectorises. A tile's row 0 is all ones, which makes a whitening
+matrix carry the mean and a scatter matrix carry the count.
+"""
+
+import numpy as np
+
+from sklearn_mgmm._runtime import Array, kernel
+from sklearn_mgmm._simd import exp_negative
+
+TILE = 128
+# Squared distances stop here, so that absurd rows get a finite log-density.
+_FARTHEST = 1e300
+
+
+@kernel
+def _load(X: Array, start: int, center: Array, tile: Array) -> int:
+    """Fill a tile from X, repeating its last row past the end. Return the count."""
+    size = min(TILE, X.shape[0] - start)
+    for i in range(TILE):
+        row = start + min(i, size - 1)
+        tile[0, i] = 1.0
+        for j in range(X.shape[1]):
+            tile[j + 1, i] = X[row, j] - center[j]
+    return size
+
+
+@kernel
+def _log_density(
+    tile: Array, whitener: Array, peak: float, work: Array, out: Array
+) -> None:
+    """Write ``peak`` less half the squared Mahalanobis distance of each row."""
+    for i in range(TILE):
+        out[i] = 0.0
+    for a in range(whitener.shape[0]):
+        # Row a has a + 2 terms. Taking up to three a pass halves the memory traffic.
+        for i in range(TILE):
+            work[i] = whitener[a, 0]
+        b = 1
+        while b + 2 < a + 1:
+            p, q, r = whitener[a, b], whitener[a, b + 1], whitener[a, b + 2]
+            for i in range(TILE):
+                work[i] += p * tile[b, i] + q * tile[b + 1, i] + r * tile[b + 2, i]
+            b += 3
+        c, e = min(b + 1, a + 1), min(b + 2, a + 1)
+        p = whitener[a, b]
+        q = whitener[a, c] if c > b else 0.0
+        r = whitener[a, e] if e > c else 0.0
+        for i in range(TILE):
+            y = work[i] + p * tile[b, i] + q * tile[c, i] + r * tile[e, i]
+            out[i] += y * y
+    for i in range(TILE):
+        out[i] = peak - 0.5 * (out[i] if out[i] < _FARTHEST else _FARTHEST)
+
+
+@kernel
+def _add_sums(tile: Array, weights: Array, work: Array, sums: Array) -> None:
+    """Add a tile's weighted outer products to the lower triangle of ``sums``."""
+    for a in range(tile.shape[0]):
+        for i in range(TILE):
+            work[i] = weights[i] * tile[a, i]
+        for b in range(a + 1):
+            total = 0.0
+            for i in range(TILE):
+                total += work[i] * tile[b, i]
+            sums[a, b] += total
+
+
+@kernel
+def _bound(tile: Array, peaks: Array, means: Array, spans: Array, out: Array) -> None:
+    """Bound each component's log-density over the box that holds a tile."""
+    for k in range(len(peaks)):
+        out[k] = 0.0
+    for j in range(means.shape[0]):
+        low = high = tile[j + 1, 0]
+        for i in range(TILE):
+            low, high = min(low, tile[j + 1, i]), max(high, tile[j + 1, i])
+        for k in range(len(peaks)):
+            gap = max(low - means[j, k], means[j, k] - high) / spans[j, k]
+            out[k] = max(out[k], gap)
+    for k in range(len(peaks)):
+        out[k] = peaks[k] - 0.5 * min(out[k] * out[k], _FARTHEST)
+
+
+@kernel
+def _contenders(
+    tile: Array,
+    factors: tuple[Array, Array, Array, Array, Array],
+    cutoff: float,
+    scratch: tuple[Array, Array, Array, Array, Array],
+    n_previous: int,
+) -> int:
+    """Find the components that come within ``cutoff`` of the best in some row.
+
+    Their numbers go to ``active``, their log-densities to ``table`` and each row's
+    greatest to ``best``. The last tile's contenders are tried first, as they usually
+    set a bar that the box bound of most others fails to reach.
+    """
+    _, peaks, whiteners, means, spans = factors
+    active, table, best, bounds, work = scratch
+    _bound(tile, peaks, means, spans, bounds)
+    for i in range(TILE):
+        best[i] = -np.inf
+    bar, count = -np.inf, 0
+    for turn in range(n_previous + len(peaks)):
+        k = active[turn] if turn < n_previous else turn - n_previous
+        if not bounds[k] > bar:
+            continue
+        bounds[k] = -np.inf
+        _log_density(tile, whiteners[k], peaks[k], work, table[count])
+        close = ahead = 0
+        for i in range(TILE):
+            close += table[count, i] >= best[i] - cutoff
+            ahead += table[count, i] > best[i]
+            best[i] = max(best[i], table[count, i])
+        if ahead:
+            bar = np.inf
+            for i in range(TILE):
+                bar = min(bar, best[i])
+            bar -= cutoff + 1e-6 * (1 + abs(bar))
+        if close:
+            active[count] = k
+            count += 1
+    return count
+
+
+@kernel
+def _normalize(table: Array, count: int, best: Array, work: Array) -> None:
+    """Turn ``table`` into responsibilities, and ``best`` into log-densities."""
+    for i in range(TILE):
+        work[i] = 0.0
+    for c in range(count):
+        for i in range(TILE):
+            table[c, i] = exp_negative(table[c, i] - best[i])
+            work[i] += table[c, i]
+    for i in range(TILE):
+        best[i] += np.log(work[i])
+        work[i] = 1 / work[i]
+    for c in range(count):
+        for i in range(TILE):
+            table[c, i] *= work[i]
+
+
+@kernel
+def _scratch(n_components: int) -> tuple[Array, Array, Array, Array, Array]:
+    return (
+        np.empty(n_components, np.intp),
+        np.empty((n_components, TILE)),
+        np.empty(TILE),
+        np.empty(n_components),
+        np.empty(TILE),
+    )
+
+
+@kernel
+def classify(
+    X: Array, factors: tuple[Array, Array, Array, Array, Array], labels: Array
+) -> None:
+    """Write the most probable component of each row; a tie goes to the first."""
+    tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
+    active, table, best, _, winner = scratch
+    count = np.intp(0)
+    for start in range(0, len(X), TILE):
+        size = _load(X, start, factors[0], tile)
+        count = _contenders(tile, factors, 0.0, scratch, count)
+        for i in range(TILE):
+            winner[i] = len(active)
+        for c in range(count):
+            k = float(active[c])
+            for i in range(TILE):
+                winner[i] = min(winner[i], k if table[c, i] == best[i] else np.inf)
+        for i in range(size):
+            labels[start + i] = winner[i]
+
+
+@kernel
+def posterior(
+    X: Array,
+    factors: tuple[Array, Array, Array, Array, Array],
+    cutoff: float,
+    log_density: Array,
+    proba: Array,
+) -> None:
+    """Write each row's log-density, and its responsibilities if ``proba`` has rows."""
+    tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
+    active, table, best, _, work = scratch
+    count = np.intp(0)
+    for start in range(0, len(X), TILE):
+        size = _load(X, start, factors[0], tile)
+        count = _contenders(tile, factors, cutoff, scratch, count)
+        _normalize(table, count, best, work)
+        for i in range(size):
+            log_density[start + i] = best[i]
+            if len(proba):
+                for c in range(count):
+                    proba[start + i, active[c]] = table[c, i]
+
+
+@kernel
+def _add_entropies(
+    scratch: tuple[Array, Array, Array, Array, Array],
+    count: int,
+    weights: Array,
+    partners: Array,
+    entropies: Array,
+) -> None:
+    """Add the entropy of choosing between each component and its partners."""
+    active, table = scratch[0], scratch[1]
+    for c in range(count):
+        for p in range(partners.shape[1]):
+            for e in range(count):
+                if active[e] != partners[active[c], p]:
+                    continue
+                for i in range(TILE):
+                    a, b = table[c, i], table[e, i]
+                    if min(a, b) > 1e-6:
+                        entropies[active[c], p] -= weights[i] * (
+                            a * np.log(a / (a + b)) + b * np.log(b / (a + b))
+                        )
+
+
+@kernel
+def expectation(
+    X: Array,
+    weights: Array,
+    factors: tuple[Array, Array, Array, Array, Array],
+    cutoff: float,
+    partners: Array,
+    sums: Array,
+    entropies: Array,
+) -> float:
+    """Add up one E-step, and return the weighted log-likelihood."""
+    tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
+    active, table, best, _, work = scratch
+    tile_weights = np.empty(TILE)
+    total, count = 0.0, np.intp(0)
+    for start in range(0, len(X), TILE):
+        size = _load(X, start, factors[0], tile)
+        count = _contenders(tile, factors, cutoff, scratch, count)
+        _normalize(table, count, best, work)
+        for i in range(TILE):
+            tile_weights[i] = weights[start + i] if i < size else 0.0
+            total += tile_weights[i] * best[i]
+        _add_entropies(scratch, count, tile_weights, partners, entropies)
+        for c in range(count):
+            for i in range(TILE):
+                table[c, i] *= tile_weights[i]
+            _add_sums(tile, table[c], work, sums[active[c]])
+    return total
+
+
+@kernel
+def dense_log_densities(
+    X: Array, factors: tuple[Array, Array, Array, Array, Array], out: Array, first: int
+) -> None:
+    """Write every component's log-density of row i to ``out[:, first + i]``."""
+    center, peaks, whiteners = factors[:3]
+    tile, work, row = np.empty((X.shape[1] + 1, TILE)), np.empty(TILE), np.empty(TILE)
+    for start in range(0, len(X), TILE):
+        size = _load(X, start, center, tile)
+        for k in range(len(peaks)):
+            _log_density(tile, whiteners[k], peaks[k], work, row)
+            target = out[k, first + start :]
+            for i in range(size):
+                target[i] = max(row[i], -1e30)  # finite in float32 too
+
+
+@kernel
+def dense_sums(X: Array, weights: Array, first: int, sums: Array) -> None:
+    """Add each component's sums, with row i weighted by ``weights[:, first + i]``."""
+    center = np.zeros(X.shape[1])
+    tile, work, row = np.empty((X.shape[1] + 1, TILE)), np.empty(TILE), np.empty(TILE)
+    for start in range(0, len(X), TILE):
+        size = _load(X, start, center, tile)
+        for i in range(size, TILE):
+            row[i] = 0.0
+        for k in range(len(sums)):
+            source = weights[k, first + start :]
+            for i in range(size):
+                row[i] = source[i]
+            _add_sums(tile, row, work, sums[k])

@@ -1,0 +1,99 @@
+"""Weighted Gaussians, and the additive sums that they are estimated from.
+
+The *sums* of some rows are Σ w·[1, x]ᵀ[1, x], of shape (d + 1, d + 1). They hold the
+count, the first moments and the second moments, and they add across blocks, threads,
+Dask chunks and the children of a tree node.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_mgmm._runtime import Array
+
+# A variance is a difference of sums, so it is known only to this share of them.
+ROUNDING = 1e-12
+
+
+class Gaussians(NamedTuple):
+    """The components of a mixture."""
+
+    weights: Array  # (n_components,)
+    means: Array  # (n_components, n_features)
+    covariances: Array  # (n_components, n_features, n_features)
+
+    def take(self, components: Array) -> "Gaussians":
+        """Keep some components."""
+        return Gaussians(*(array[components] for array in self))
+
+    def marginal(self, columns: Array) -> "Gaussians":
+        """Keep some columns, given as indices."""
+        return Gaussians(
+            self.weights,
+            self.means[:, columns],
+            self.covariances[:, columns][:, :, columns],
+        )
+
+    def affine(self, matrix: Array, offset: Array) -> "Gaussians":
+        """Apply x → matrix @ x + offset: one map, or one for each component."""
+        means = (matrix @ self.means[..., None])[..., 0] + offset
+        covariances = matrix @ self.covariances @ np.swapaxes(matrix, -1, -2)
+        covariances = (covariances + np.swapaxes(covariances, -1, -2)) / 2
+        return Gaussians(self.weights, means, covariances)
+
+    def regression(self, inputs: Array, targets: Array) -> tuple[Array, Array]:
+        """Return each component's slopes and intercepts of targets on inputs."""
+        given = self.marginal(inputs)
+        cross = self.covariances[:, inputs][:, :, targets]
+        # Solving on correlations keeps columns of very different units accurate.
+        sd = np.sqrt(np.einsum("kii->ki", given.covariances))[..., None]
+        correlations = given.covariances / sd / np.swapaxes(sd, 1, 2)
+        slopes = np.swapaxes(np.linalg.solve(correlations, cross / sd) / sd, 1, 2)
+        return slopes, self.means[:, targets] - np.einsum(
+            "kti,ki->kt", slopes, given.means
+        )
+
+    def draw(self, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw one row from each of the components that ``labels`` names."""
+        rows = rng.standard_normal((len(labels), self.means.shape[1]))
+        roots = np.linalg.cholesky(self.covariances)
+        for k, members in enumerate(group_rows(labels, len(roots))):
+            rows[members] = rows[members] @ roots[k].T + self.means[k]
+        return rows
+
+
+def group_rows(labels: Array, n_groups: int) -> list[Array]:
+    """Return the row numbers that carry each label, in their original order."""
+    # A stable sort of 16-bit keys is a radix sort.
+    order = np.argsort(labels.astype(np.min_scalar_type(n_groups)), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(labels, minlength=n_groups))[:-1])
+
+
+def from_sums(sums: Array, noise: Array | float) -> Gaussians:
+    """Estimate Gaussians from sums of shape (n_components, d + 1, d + 1).
+
+    ``noise``, the measurement variance of each column, is added to the covariances.
+    Every count must be positive.
+    """
+    counts = sums[:, 0, 0]
+    means = sums[:, 1:, 0] / counts[:, None]
+    second = sums[:, 1:, 1:] / counts[:, None, None]
+    covariances = second - means[:, :, None] * means[:, None, :]
+    diagonal = np.arange(means.shape[1])
+    covariances[:, diagonal, diagonal] += (
+        noise + ROUNDING * second[:, diagonal, diagonal]
+    )
+    return Gaussians(counts / counts.sum(), means, covariances)
+
+
+def pool(first: Gaussians, second: Gaussians) -> Gaussians:
+    """Return the Gaussians that have the moments of each pair of components."""
+    weights = first.weights + second.weights
+    share = (second.weights / weights)[:, None]
+    gap = second.means - first.means
+    between = (share * gap)[:, :, None] * ((1 - share) * gap)[:, None, :]
+    within = first.covariances + share[..., None] * (
+        second.covariances - first.covariances
+    )
+    covariances = within + (between + np.swapaxes(between, 1, 2)) / 2
+    return Gaussians(weights, first.means + share * gap, covariances)
