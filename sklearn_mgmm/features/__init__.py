@@ -1,0 +1,1 @@
+"""Transformers from images, or pairs of them, to one row a pixel."""
