@@ -8,7 +8,7 @@ from sklearn_mgmm._runtime import Array, blocks
 
 COLORS = ("auto", "lab", "rgb", "gray", "raw")
 
-_BLOCK_PIXELS = 1 << 14
+_BLOCK_PIXELS = 4096
 # Linear sRGB to XYZ over the D65 white. Each row sums to 1, so green is implied.
 _RED_SHARE = np.array([0.433953, 0.212671, 0.017758])[:, np.newaxis]
 _BLUE_SHARE = np.array([0.189828, 0.072169, 0.872766])[:, np.newaxis]
@@ -43,17 +43,21 @@ def convert_color(values: Array, valid: Array, color: str = "auto") -> Array:
     if not valid.any():
         return result
     black, white = _black_and_white(values, valid)
+
+    def decode(stored: Array) -> Array:
+        unit = _to_unit(stored, black, white)
+        return _to_linear(unit) if color == "lab" else unit
+
+    table = decode(np.arange(256)) if values.dtype == np.uint8 else None
     for rows, pixels in _valid_pixels(values, valid):
-        unit = _to_unit(pixels, black, white)
+        planes = decode(pixels.T) if table is None else table.take(pixels.T)
         if color == "lab":
-            unit = _to_lab(unit)
-        elif color == "gray" and len(unit) == 3:
-            red, green, blue = unit
-            unit = green + 0.2125 * (red - green) + 0.0721 * (blue - green)
-        for channel, plane in enumerate(
-            np.broadcast_to(unit, (shape[-1], len(pixels)))
-        ):
-            result[rows][..., channel][valid[rows]] = plane
+            planes = _to_lab(planes)
+        elif color == "gray" and len(planes) == 3:
+            red, green, blue = planes
+            planes = green + 0.2125 * (red - green) + 0.0721 * (blue - green)
+        where = slice(None) if valid[rows].all() else valid[rows].ravel()
+        result[rows].reshape(-1, shape[-1])[where] = np.atleast_2d(planes).T
     return result
 
 
@@ -81,8 +85,9 @@ def _valid_pixels(values: Array, valid: Array) -> Iterator[tuple[slice, Array]]:
 
 def _black_and_white(values: Array, valid: Array) -> tuple[float, float]:
     """Find the stored values that stand for black and white."""
-    if values.dtype == np.uint8 and values.max(where=valid[..., None], initial=0) > 1:
-        return 0, 255
+    if values.dtype == np.uint8:
+        is_binary = all(pixels.max() <= 1 for _, pixels in _valid_pixels(values, valid))
+        return 0, 1 if is_binary else 255
     low, high, whole, widened = np.inf, -np.inf, True, True
     for _, pixels in _valid_pixels(values, valid):
         pixels = pixels.astype(np.float64)
@@ -112,18 +117,20 @@ def _black_and_white(values: Array, valid: Array) -> tuple[float, float]:
     )
 
 
-def _to_unit(pixels: Array, black: float, white: float) -> Array:
-    """Scale a table of pixels to the range 0 to 1, with the channels first."""
-    levels = (pixels.T.astype(np.float64, order="C") - black) / (white - black) * 255
+def _to_unit(stored: Array, black: float, white: float) -> Array:
+    levels = (stored.astype(np.float64, order="C") - black) / (white - black) * 255
     # Undo the rounding of 8-bit levels that were stored as floats.
     nearest = np.rint(levels)
     return np.where(np.abs(levels - nearest) < 5e-5, nearest, levels) / 255
 
 
-def _to_lab(unit: Array) -> Array:
-    curve = ((np.maximum(unit, 0) + 0.055) / 1.055) ** 2.4
-    linear = np.where(unit > 0.04045, curve, unit / 12.92)
-    red, green, blue = np.broadcast_to(linear, (3, unit.shape[1]))
+def _to_linear(srgb: Array) -> Array:
+    curve = ((np.maximum(srgb, 0) + 0.055) / 1.055) ** 2.4
+    return np.where(srgb > 0.04045, curve, srgb / 12.92)
+
+
+def _to_lab(linear: Array) -> Array:
+    red, green, blue = np.broadcast_to(linear, (3, linear.shape[1]))
     # Working from the differences makes X, Y and Z of a grey pixel exactly equal.
     xyz = green + _RED_SHARE * (red - green) + _BLUE_SHARE * (blue - green)
     x, y, z = np.where(xyz > (6 / 29) ** 3, np.cbrt(xyz), xyz * (841 / 108) + 4 / 29)

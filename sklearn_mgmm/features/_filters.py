@@ -1,0 +1,42 @@
+"""Filters that read valid pixels only, so that a mask's edge acts like the frame."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import ndimage
+
+from sklearn_mgmm._runtime import Array
+
+TRUNCATE = 3.0
+
+
+def masked_blur(valid: Array, sigma: float) -> Callable[[Array], Array]:
+    """Make a function that takes a Gaussian mean of a finite plane's valid pixels."""
+
+    def blur(plane: Array) -> Array:
+        return ndimage.gaussian_filter(plane, sigma, mode="constant", truncate=TRUNCATE)
+
+    total = np.where(valid, blur(valid.astype(np.float32)), np.float32(np.inf))
+    return lambda plane: blur(plane * valid) / total
+
+
+def masked_derivative(plane: Array, valid: Array, axis: int) -> Array:
+    """Take central differences, or one-sided ones beside an invalid pixel."""
+    line, known = np.moveaxis(plane, axis, 0), np.moveaxis(valid, axis, 0)
+    linked = known[1:] & known[:-1]
+    step = np.diff(line, axis=0) * linked
+    total = np.zeros_like(line)
+    total[1:] += step
+    total[:-1] += step
+    total[1:-1] /= np.where(linked[1:] & linked[:-1], np.float32(2), np.float32(1))
+    return np.moveaxis(total, 0, axis)
+
+
+def fill_invalid(image: Array, valid: Array) -> Array:
+    """Give each invalid pixel the value of the nearest valid one."""
+    if valid.all() or not valid.any():
+        return image
+    nearest = ndimage.distance_transform_edt(
+        ~valid, return_distances=False, return_indices=True
+    )
+    return image[tuple(nearest)]

@@ -1,0 +1,90 @@
+"""From an image to its columns: position, colour and texture."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm.features._color import color_names, convert_color
+from sklearn_mgmm.features._texture import TEXTURES, blobworld, smooth_at_scale
+
+MAX_CELLS = 1_000_000_000
+
+_BLOCK_PIXELS = 1 << 14
+
+
+def check_texture(texture: Any) -> list[str]:
+    """Return the ``texture`` parameter as a list of names."""
+    if texture is None:
+        return []
+    names = list(texture) if isinstance(texture, list | tuple) else [texture]
+    known = all(isinstance(name, str) and name in TEXTURES for name in names)
+    if not known or len(set(names)) < len(names):
+        raise ValueError(
+            f"texture must be None, one of {TEXTURES} or a list of them without "
+            f"repeats; got {texture!r}."
+        )
+    return names
+
+
+def column_names(
+    values: Array, *, position: bool, color: str, texture: Sequence[str]
+) -> list[str]:
+    """Name the planes that :func:`image_planes` gives."""
+    axes = ["x", "y", "z"][: values.ndim - 1] if position else []
+    return [*axes, *color_names(values.shape[-1], color), *texture]
+
+
+def image_planes(
+    values: Array,
+    valid: Array,
+    *,
+    position: bool,
+    color: str,
+    texture: Sequence[str],
+    smooth: bool,
+) -> Iterator[Array]:
+    """Yield each column as an array of the image's shape."""
+    if position:
+        for index in np.indices(valid.shape, sparse=True)[::-1]:
+            yield np.broadcast_to(index, valid.shape)
+    colors = convert_color(values, valid, color)
+    measures: dict[str, Array] = {}
+    if texture or smooth:
+        measures, scale = blobworld(lightness(values, valid), valid)
+        if smooth:
+            colors = smooth_at_scale(colors, valid, scale)
+    yield from np.moveaxis(colors, -1, 0)
+    yield from (measures[name] for name in texture)
+
+
+def lightness(values: Array, valid: Array) -> Array:
+    """Give L for RGB, and otherwise the mean of the bands scaled to 0 to 100."""
+    if values.shape[-1] == 3:
+        return np.ascontiguousarray(convert_color(values, valid, "lab")[..., 0])
+    bands = range(values.shape[-1])
+    total = sum(convert_color(values[..., [i]], valid, "gray")[..., 0] for i in bands)
+    return np.asarray(total * np.float32(100 / len(bands)))
+
+
+def empty_table(n_rows: int, n_columns: int) -> Array:
+    """Allocate the output, or refuse one that is past the limit."""
+    if n_rows * n_columns > MAX_CELLS:
+        raise ValueError(
+            f"The features would be {n_rows:,} rows of {n_columns} columns, and the "
+            f"limit is {MAX_CELLS:,} values. Pass fewer or smaller images at a time."
+        )
+    return np.empty((n_rows, n_columns))
+
+
+def fill_table(table: Array, planes: Iterable[Array], valid: Array) -> None:
+    """Write the valid pixels of each plane into a column, in raster order."""
+    planes = list(planes)
+    start = 0
+    # Band by band, each row of the table is written while it is in the cache.
+    for band in blocks(len(valid), max(1, _BLOCK_PIXELS // valid[0].size)):
+        rows = table[start : start + np.count_nonzero(valid[band])]
+        for column, plane in enumerate(planes):
+            rows[:, column] = plane[band][valid[band]]
+        start += len(rows)
