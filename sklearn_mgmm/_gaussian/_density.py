@@ -23,6 +23,7 @@ class Expectation(NamedTuple):
     log_likelihood: float
     sums: Array  # (n_components, d + 1, d + 1)
     entropies: Array  # (n_components, n_partners)
+    losses: Array  # (n_components,), of log-likelihood, if each alone were deleted
 
 
 def whiten(covariances: Array) -> tuple[Array, Array]:
@@ -69,19 +70,29 @@ def _tasks(X: Array, n_components: int) -> list[slice]:
     return blocks(len(X), size - size % _kernels.TILE)
 
 
+def _block(rows: Array, columns: Array | None) -> Array:
+    whole = columns is None or np.array_equal(columns, np.arange(rows.shape[1]))
+    return readonly(rows if whole else rows[:, columns])
+
+
 def classify(
-    X: Array, gaussians: Gaussians, n_jobs: int | None, order: Array | None = None
+    X: Array,
+    gaussians: Gaussians,
+    n_jobs: int | None,
+    columns: Array | None = None,
+    order: Array | None = None,
 ) -> Array:
-    """Return the most probable component of each row.
+    """Return the most probable component of each row, given all or some columns.
 
     An ``order`` that brings similar rows together changes only the speed.
     """
-    factors, labels = factorize(gaussians), np.empty(len(X), np.intp)
+    factors = factorize(gaussians if columns is None else gaussians.marginal(columns))
+    labels = np.empty(len(X), np.intp)
 
     def run(task: slice) -> None:
         rows = X[task] if order is None else X.take(order[task], axis=0)
         out = np.empty(len(rows), np.intp)
-        _kernels.classify(readonly(rows), factors, out)
+        _kernels.classify(_block(rows, columns), factors, out)
         labels[task if order is None else order[task]] = out
 
     thread_map(run, _tasks(X, len(gaussians.weights)), n_jobs)
@@ -89,15 +100,21 @@ def classify(
 
 
 def posterior(
-    X: Array, gaussians: Gaussians, n_jobs: int | None, *, proba: bool
+    X: Array,
+    gaussians: Gaussians,
+    n_jobs: int | None,
+    columns: Array | None = None,
+    *,
+    proba: bool,
 ) -> tuple[Array, Array]:
     """Return the log-densities, and the responsibilities (empty unless ``proba``)."""
-    factors, n_components = factorize(gaussians), len(gaussians.weights)
+    factors = factorize(gaussians if columns is None else gaussians.marginal(columns))
+    n_components = len(gaussians.weights)
     log_density = np.empty(len(X))
     table = np.zeros((len(X) if proba else 0, n_components))
 
     def run(task: slice) -> None:
-        rows = readonly(X[task])
+        rows = _block(X[task], columns)
         _kernels.posterior(rows, factors, NEGLIGIBLE, log_density[task], table[task])
 
     thread_map(run, _tasks(X, n_components), n_jobs)
@@ -115,19 +132,20 @@ def expectation(
     """Run one E-step on standardised rows.
 
     ``partners`` names, for each component, those against which the entropy of the
-    labels is wanted. It may have no columns.
+    labels is wanted. If it has no columns, the losses are not measured either.
     """
     n_components, size = len(gaussians.weights), Z.shape[1] + 1
     factors = factorize(gaussians, np.zeros(size - 1), noise)
     partners = readonly(partners, np.intp)
 
     def run(task: slice) -> Expectation:
-        sums, entropies = np.zeros((n_components, size, size)), np.zeros(partners.shape)
+        sums = np.zeros((n_components, size, size))
+        overlaps = np.zeros((n_components, partners.shape[1] + 1))
         rows, counts = readonly(Z[task]), readonly(weights[task])
         total = _kernels.expectation(
-            rows, counts, factors, _EM_CUTOFF, partners, sums, entropies
+            rows, counts, factors, _EM_CUTOFF, partners, sums, overlaps
         )
-        return Expectation(total, sums, entropies)
+        return Expectation(total, sums, overlaps[:, :-1], overlaps[:, -1])
 
     result = add_expectations(thread_map(run, _tasks(Z, n_components), n_jobs))
     return result._replace(sums=mirror(result.sums))
@@ -139,10 +157,14 @@ def add_expectations(parts: list[Expectation]) -> Expectation:
 
 
 def log_densities(
-    X: Array, gaussians: Gaussians, out: Array, n_jobs: int | None
+    X: Array,
+    gaussians: Gaussians,
+    out: Array,
+    n_jobs: int | None,
+    noise: Array | None = None,
 ) -> None:
     """Fill ``out`` (n_components, n_rows) with the unweighted log-densities."""
-    factors = factorize(gaussians._replace(weights=np.ones(len(out))))
+    factors = factorize(gaussians._replace(weights=np.ones(len(out))), noise=noise)
 
     def run(task: slice) -> None:
         _kernels.dense_log_densities(readonly(X[task]), factors, out, task.start)
