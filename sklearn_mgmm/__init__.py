@@ -1,7 +1,7 @@
 """Gaussian mixtures for images and tables, compatible with scikit-learn."""
 
-from sklearn_mgmm.features import ImageFeatures
+from sklearn_mgmm.features import ImageFeatures, MotionFeatures, StereoFeatures
 
 __version__ = "0.1.0"
 
-__all__ = ["ImageFeatures"]
+__all__ = ["ImageFeatures", "MotionFeatures", "StereoFeatures"]

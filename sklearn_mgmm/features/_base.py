@@ -1,4 +1,4 @@
-"""What the transformers share: stacking the rows of their samples, and naming columns."""
+"""What the transformers share: stacking their rows and naming their columns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -144,6 +144,6 @@ class PixelTransformer(TransformerMixin, BaseEstimator, ABC):
             if names != first:
                 raise ValueError(
                     f"Sample 0 gives the columns {first}, but sample {index} gives "
-                    f"{names}. To mix grey and colour images, set color='lab' or 'gray'."
+                    f"{names}. To mix grey and colour images, set color='lab'."
                 )
         return [*first, *self._measured_names]

@@ -26,11 +26,14 @@ def color_names(n_channels: int, color: str) -> list[str]:
     return [f"band{i}" for i in range(n_channels)]
 
 
-def convert_color(values: Array, valid: Array, color: str = "auto") -> Array:
+def convert_color(
+    values: Array, valid: Array, color: str = "auto", *, stretch: bool = False
+) -> Array:
     """Convert the output of ``split_image`` to a colour space, channels last.
 
     Raw values come as float64. Lab (L from 0 to 100), RGB and grey (from 0 to 1)
-    come as float32. Invalid pixels are 0.
+    come as float32. Invalid pixels are 0. Grey values of no usual range are stretched
+    from black to white; so is such RGB under ``stretch``, and otherwise it is refused.
     """
     color = _resolve(values.shape[-1], color)
     shape = (*valid.shape, len(color_names(values.shape[-1], color)))
@@ -42,7 +45,7 @@ def convert_color(values: Array, valid: Array, color: str = "auto") -> Array:
     result = np.zeros(shape, dtype=np.float32)
     if not valid.any():
         return result
-    black, white = _black_and_white(values, valid)
+    black, white = _black_and_white(values, valid, stretch)
 
     def decode(stored: Array) -> Array:
         unit = _to_unit(stored, black, white)
@@ -83,7 +86,7 @@ def _valid_pixels(values: Array, valid: Array) -> Iterator[tuple[slice, Array]]:
             yield rows, values[rows][valid[rows]]
 
 
-def _black_and_white(values: Array, valid: Array) -> tuple[float, float]:
+def _black_and_white(values: Array, valid: Array, stretch: bool) -> tuple[float, float]:
     """Find the stored values that stand for black and white."""
     if values.dtype == np.uint8:
         is_binary = all(pixels.max() <= 1 for _, pixels in _valid_pixels(values, valid))
@@ -107,10 +110,10 @@ def _black_and_white(values: Array, valid: Array) -> tuple[float, float]:
             return 0, 65535
         if not grey:
             return 0, 4095 if high <= 4095 else 65535
-    if grey:
-        return (low, high) if high > low else (0, 2 * high)
-    if low >= -32 and 32 < high <= 255 + 32:
+    if not grey and low >= -32 and 32 < high <= 255 + 32:
         return 0, 255
+    if grey or stretch:
+        return (low, high) if high > low else (0, high)
     raise ValueError(
         f"The RGB values range from {low:g} to {high:g}. Scale them to the range 0 to "
         "1 or 0 to 255, or use color='raw' if they are not colours."

@@ -5,10 +5,12 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.io import MAX_PIXELS, from_pillow
 
-MAX_PIXELS = 150_000_000
+_LARGEST = 1e150  # Squares must stay finite.
 
 
 def check_images(X: Any, channel_axis: int | None = -1) -> list[Any]:
@@ -36,6 +38,8 @@ def as_array(image: Any) -> Array:
             f"An image must be an array; got the name {str(image)!r}. Read the file "
             "with sklearn_mgmm.io.read_image."
         )
+    if isinstance(image, Image.Image):
+        return from_pillow(image)
     array = image if np.ma.isMaskedArray(image) else np.asarray(image)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"An image must hold real numbers; got dtype {array.dtype}.")
@@ -56,10 +60,13 @@ def split_image(
     valid = np.ones(values.shape[:-1], dtype=bool)
     if np.ma.is_masked(array):
         valid &= ~np.ma.getmaskarray(array).any(axis=-1)
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
+    if values.dtype.kind == "f" and not _is_moderate(values):
         valid &= ~np.isnan(values).any(axis=-1)
-        if (valid & np.isinf(values).any(axis=-1)).any():
-            raise ValueError("The image holds infinity. Mask it, or set it to NaN.")
+        if not _is_moderate(values[valid]):
+            raise ValueError(
+                f"The image holds infinity, or values past {_LARGEST:g}. Mask them, or "
+                "set them to NaN."
+            )
     if alpha and _has_alpha(values, valid):
         return values[..., :-1], valid & (values[..., -1] > 0)
     return values, valid
@@ -90,6 +97,11 @@ def _channels_last(image: Array, channel_axis: int | None) -> Array:
             f"The image has {n_pixels:,} pixels, and the limit is {MAX_PIXELS:,}."
         )
     return image
+
+
+def _is_moderate(values: Array) -> bool:
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    return low >= -_LARGEST and high <= _LARGEST
 
 
 def _has_alpha(values: Array, valid: Array) -> bool:

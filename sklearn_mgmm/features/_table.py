@@ -62,7 +62,7 @@ def image_planes(
 def lightness(values: Array, valid: Array) -> Array:
     """Give L for RGB, and otherwise the mean of the bands scaled to 0 to 100."""
     if values.shape[-1] == 3:
-        return np.ascontiguousarray(convert_color(values, valid, "lab")[..., 0])
+        return convert_color(values, valid, "lab", stretch=True)[..., 0].copy()
     bands = range(values.shape[-1])
     total = sum(convert_color(values[..., [i]], valid, "gray")[..., 0] for i in bands)
     return np.asarray(total * np.float32(100 / len(bands)))

@@ -1,0 +1,145 @@
+"""Pairs of images: reading them, and measuring their flow or disparity."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.features._base import Sample
+from sklearn_mgmm.features._color import convert_color
+from sklearn_mgmm.features._disparity import estimate_disparity
+from sklearn_mgmm.features._filters import fill_invalid
+from sklearn_mgmm.features._images import as_array
+from sklearn_mgmm.features._table import lightness
+
+View = tuple[Array, Array]
+
+# The weight of TV-L1's data term, for frames with a standard deviation of 1. It is
+# about twice scikit-image's default on a photograph, which blurs the edges of objects.
+_ATTACHMENT = 6.0
+
+
+def read_pairs(
+    X: Any,
+    source: Any,
+    estimate: Callable[[View, View], Array],
+    *,
+    n_planes: int,
+    split: Callable[[Any], View],
+) -> list[Sample]:
+    """Validate a list of pairs, whose ``n_planes`` last columns come from ``source``.
+
+    That is ``"auto"`` for ``estimate``, ``"precomputed"`` or the user's function.
+    """
+    samples = []
+    for first, second in _check_pairs(X):
+        view = values, valid = split(first)
+        if valid.ndim != 2:
+            raise ValueError(f"A pair holds 2-D images, not volumes of {valid.shape}.")
+        if source == "precomputed":
+            planes = _check_field(second, valid.shape, n_planes)
+            known = np.isfinite(planes).all(axis=0)
+            samples.append(Sample(values, valid & known, partial(tuple, planes)))
+            continue
+        other = split(second)
+        if other[0].shape != values.shape:
+            raise ValueError(
+                "The two images of a pair must have one shape; got "
+                f"{first.shape} and {second.shape}."
+            )
+        if callable(source):
+            measure = partial(_call, source, first, second, valid, n_planes)
+        else:
+            measure = partial(estimate, view, other)
+        samples.append(Sample(values, valid, measure))
+    return samples
+
+
+def measure_flow(first: View, second: View) -> Array:
+    """Give the planes u and v by scikit-image's coarse-to-fine TV-L1."""
+    from skimage.registration import optical_flow_tvl1
+
+    frames, valid = _prepare(first, second, lightness)
+    frames = _standardise(frames, valid)
+    return optical_flow_tvl1(frames[0], frames[1], attachment=_ATTACHMENT)[::-1]
+
+
+def measure_disparity(left: View, right: View, search: tuple[int, int] | None) -> Array:
+    """Give the one plane of disparity."""
+    views, valid = _prepare(left, right, _matching_colors)
+    # Two cameras seldom have one exposure, so each view is scaled by itself.
+    ours, theirs = map(_standardise, views, valid)
+    return estimate_disparity(ours, theirs, valid, search)[np.newaxis]
+
+
+def _check_pairs(X: Any) -> list[tuple[Array, Array]]:
+    advice = "Pass a single pair as [(first, second)]."
+    if not _is_sequence(X, 4) or len(X) == 0:
+        raise ValueError(f"X must be a list of pairs of images. {advice}")
+    for index, pair in enumerate(X):
+        if not _is_sequence(pair, 3) or len(pair) != 2:
+            raise ValueError(f"Sample {index} is not a pair of images. {advice}")
+    return [(as_array(first), as_array(second)) for first, second in X]
+
+
+def _is_sequence(X: Any, least_axes: int) -> bool:
+    if isinstance(X, np.ndarray):
+        return X.ndim >= (1 if X.dtype == object else least_axes)
+    return isinstance(X, list | tuple)
+
+
+def _check_field(field: Any, shape: tuple[int, ...], n_planes: int) -> Array:
+    """Return a user's flow or disparity as planes, with NaN where it is masked."""
+    name, expected = ("flow", (*shape, 2)) if n_planes == 2 else ("disparity", shape)
+    field = as_array(field)
+    if field.shape != expected:
+        raise ValueError(f"The {name} must have shape {expected}; got {field.shape}.")
+    field = np.ma.filled(field.astype(np.float64), np.nan)
+    # Middlebury's files mark unknown flow with 1e9 or more.
+    field[np.abs(field) >= 1e9] = np.nan
+    return np.moveaxis(field.reshape(*shape, n_planes), -1, 0)
+
+
+def _call(
+    function: Callable[[Array, Array], Any],
+    first: Array,
+    second: Array,
+    valid: Array,
+    n_planes: int,
+) -> Array:
+    planes = _check_field(function(first, second), valid.shape, n_planes)
+    if not np.isfinite(planes[:, valid]).all():
+        raise ValueError(
+            "The function gave unknown values at valid pixels. To leave those pixels "
+            "out, pass its result with the option 'precomputed'."
+        )
+    return planes
+
+
+def _prepare(
+    first: View, second: View, convert: Callable[[Array, Array], Array]
+) -> tuple[Array, Array]:
+    """Stack the converted images, with their holes filled, and their valid pixels."""
+    valid = np.stack([first[1], second[1]])
+    if min(valid.shape) < 2:
+        raise ValueError(f"Matching needs 2×2 pixels or more; got {valid.shape[1:]}.")
+    if not valid[1].any():
+        raise ValueError("Every pixel of a pair's second image is masked.")
+    if first[0].dtype == second[0].dtype:  # Then they share one black and one white.
+        images = convert(np.stack([first[0], second[0]]), valid)
+    else:
+        images = np.stack([convert(*first), convert(*second)])
+    return np.stack(list(map(fill_invalid, images, valid))), valid
+
+
+def _matching_colors(values: Array, valid: Array) -> Array:
+    if values.shape[-1] == 3:
+        return convert_color(values, valid, "rgb", stretch=True)
+    return lightness(values, valid)[..., np.newaxis]
+
+
+def _standardise(image: Array, valid: Array) -> Array:
+    known = image[valid].astype(np.float64)
+    return ((image - known.mean()) / (known.std() or 1)).astype(np.float32)

@@ -1,0 +1,191 @@
+import struct
+import zlib
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageOps
+
+from sklearn_mgmm import io
+
+RNG = np.random.default_rng(0)
+PHOTO = RNG.integers(0, 256, (20, 30, 3), dtype=np.uint8)
+DEEP = RNG.integers(0, 4096, (5, 20, 30, 3), dtype=np.uint16)
+assert_equal = np.testing.assert_array_equal
+
+
+@pytest.mark.parametrize("suffix", ["png", "bmp", "tif", "webp"])
+def test_lossless_formats_whatever_the_name(tmp_path, suffix):
+    Image.fromarray(PHOTO).save(tmp_path / f"a.{suffix}", lossless=True)
+    path = (tmp_path / f"a.{suffix}").rename(tmp_path / "été 1.JPG")
+    assert_equal(io.read_image(path), PHOTO, strict=True)
+
+
+@pytest.mark.parametrize("suffix", ["png", "gif", "bmp", "tif"])
+def test_palette_is_colours_or_indices(tmp_path, suffix):
+    image = Image.fromarray(PHOTO).quantize(7)
+    image.save(path := tmp_path / f"a.{suffix}")
+    assert_equal(io.read_image(path), image.convert("RGB"))
+    assert_equal(io.read_labels(path), image)
+
+
+@pytest.mark.parametrize("image", [DEEP[0], DEEP[0, ..., 0]])
+def test_sixteen_bit_png_keeps_every_level(tmp_path, image):
+    (path := tmp_path / "a.png").write_bytes(imagecodecs.png_encode(image.copy()))
+    assert_equal(io.read_image(path), image, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "n_colors"),
+    [("png", 1), ("png", 3), ("tif", 1), ("tif", 3), ("webp", 3)],
+)
+def test_only_full_transparency_is_masked(tmp_path, suffix, n_colors):
+    alpha = np.tile(np.uint8([0, 1, 255]), (20, 10))
+    image = Image.fromarray(np.dstack([PHOTO[..., :n_colors], alpha]))
+    image.save(path := tmp_path / f"a.{suffix}", lossless=True)
+    stack = io.read_stack(path)
+    assert_equal(stack.mask[0].all(axis=-1), alpha == 0)
+    assert_equal(stack.compressed(), PHOTO[alpha > 0, :n_colors].ravel())
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype"), [("png", np.uint8), ("png", np.uint16), ("gif", np.uint8)]
+)
+def test_transparent_colour_is_masked(tmp_path, suffix, dtype):
+    grey = np.array([[0, 9, 200]], dtype)
+    Image.fromarray(grey).save(path := tmp_path / f"a.{suffix}", transparency=9)
+    assert io.read_stack(path).mask[0, 0, :, 0].tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tif"])
+def test_cmyk(tmp_path, suffix):
+    Image.new("CMYK", (8, 8), (0, 255, 255, 0)).save(path := tmp_path / f"a.{suffix}")
+    np.testing.assert_allclose(io.read_image(path)[4, 4], [255, 0, 0], atol=2)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientation(tmp_path, suffix, orientation):
+    image = Image.fromarray(PHOTO[:2, :3].repeat(16, 0).repeat(16, 1))
+    image.getexif()[0x0112] = orientation
+    image.save(path := tmp_path / f"a.{suffix}", exif=image.getexif(), subsampling=0)
+    np.testing.assert_allclose(
+        io.read_image(path), ImageOps.exif_transpose(image), atol=5
+    )
+
+
+@pytest.mark.parametrize("compression", [None, "lzw"])
+@pytest.mark.parametrize(
+    ("image", "photometric", "shape"),
+    [
+        (DEEP[0], "rgb", (1, 20, 30, 3)),
+        (DEEP[0, ..., 0] * -1e-7, "minisblack", (1, 20, 30, 1)),
+        (DEEP[:3, ..., 0], "minisblack", (3, 20, 30, 1)),
+        (DEEP, "rgb", (5, 20, 30, 3)),
+    ],
+)
+def test_tiff(tmp_path, image, photometric, shape, compression):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, image, photometric=photometric, compression=compression)
+    assert_equal(io.read_image(path), image, strict=True)
+    assert io.read_stack(path).shape == shape
+
+
+def test_tiff_layouts(tmp_path):
+    for plane in DEEP[..., 0]:
+        tifffile.imwrite(tmp_path / "appended.tif", plane, append=True)
+    assert_equal(io.read_image(tmp_path / "appended.tif"), DEEP[..., 0])
+
+    path = tmp_path / "a.tif"
+    hyper = np.moveaxis(DEEP, -1, 1)
+    tifffile.imwrite(path, hyper, imagej=True, metadata={"axes": "ZCYX"})
+    assert_equal(io.read_image(path), DEEP)
+    tifffile.imwrite(path, hyper, imagej=True, metadata={"axes": "TZYX"})
+    with pytest.raises(ValueError, match="several stacks"):
+        io.read_image(path)
+    tifffile.imwrite(path, PHOTO[..., 0], photometric="miniswhite")
+    assert_equal(io.read_image(path), 255 - PHOTO[..., 0])
+    tifffile.imwrite(path, np.int16([[-9999, 3]]), extratags=[(42113, "s", 0, "-9999")])
+    assert io.read_image(path).tolist() == [[None, 3]]
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "gif", "bmp", "webp", "tif"])
+@pytest.mark.parametrize("share", [0, 0.02, 0.6, 0.9])
+def test_truncated_file_is_named(tmp_path, suffix, share):
+    Image.fromarray(PHOTO).save(path := tmp_path / f"cut.{suffix}")
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match=rf"cut\.{suffix}: it is (truncated|not a)"):
+        io.read_image(path)
+
+
+@pytest.mark.parametrize("share", np.linspace(0.1, 0.95, 7))
+def test_truncated_stack_does_not_pass_as_a_shorter_one(tmp_path, share):
+    first, *others = map(Image.fromarray, DEEP[..., 0])
+    first.save(path := tmp_path / "a.tif", save_all=True, append_images=others)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match="truncated"):
+        io.read_image(path)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [12_500, 60_000])
+def test_pixel_limit_is_checked_from_the_header(tmp_path, side):
+    Image.new("L", (1, 1)).save(png := tmp_path / "a.png")
+    content = png.read_bytes()
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    png.write_bytes(
+        content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
+    )
+    tifffile.imwrite(tif := tmp_path / "a.tif", PHOTO, metadata=None)
+    with tifffile.TiffFile(tif, mode="r+b") as file:
+        for tag in ("ImageWidth", "ImageLength"):
+            file.pages[0].tags[tag].overwrite(side)
+    for path in (png, tif):
+        with pytest.raises(ValueError, match="limit of 150,000,000 pixels"):
+            io.read_image(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("a.png", [[0, 255, 256], [-1, 65534, 1]]),
+        ("a.TIF", [[0, 65535, 10**6], [-1, 0, 1]]),
+        ("a.tif", np.arange(-1, 35).reshape(3, 4, 3)),
+    ],
+)
+def test_labels_read_back_exactly(tmp_path, name, labels):
+    io.write_labels(tmp_path / name, labels)
+    assert_equal(io.read_labels(tmp_path / name), labels)
+    assert io.was_written_here(tmp_path / name)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [("a.png", [[65535]]), ("a.png", [[-2]]), ("a.png", [[0.5]]), ("a.jpg", [[0]])],
+)
+def test_labels_that_would_change_are_refused(tmp_path, name, labels):
+    with pytest.raises(ValueError, match="abels"):
+        io.write_labels(tmp_path / name, labels)
+
+
+def test_photograph_is_not_a_label_map(tmp_path):
+    io.write_image(tmp_path / "a.png", PHOTO)
+    with pytest.raises(ValueError, match="one channel"):
+        io.read_labels(tmp_path / "a.png")
+
+
+def test_interrupted_write_keeps_the_old_file(tmp_path, monkeypatch):
+    io.write_labels(path := tmp_path / "a.png", [[1]])
+
+    def write_half(self, content):
+        self.write_text("half")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    with pytest.raises(KeyboardInterrupt):
+        io.write_labels(path, [[2]])
+    assert list(tmp_path.iterdir()) == [path]
+    assert io.read_labels(path).tolist() == [[1]]
