@@ -1,7 +1,8 @@
 """Gaussian mixtures for images and tables, compatible with scikit-learn."""
 
 from sklearn_mgmm.features import ImageFeatures, MotionFeatures, StereoFeatures
+from sklearn_mgmm.spatial import StudentTSVGMM
 
 __version__ = "0.1.0"
 
-__all__ = ["ImageFeatures", "MotionFeatures", "StereoFeatures"]
+__all__ = ["ImageFeatures", "MotionFeatures", "StereoFeatures", "StudentTSVGMM"]

@@ -1,0 +1,216 @@
+"""From columns of a table to a lattice of pixels, and back."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_mgmm._runtime import Array
+
+# Empty cells after each line and plane, so that a step this long never wraps round.
+MARGIN = 4
+# How far from its cell a position may lie, in steps. Text files round positions.
+TOLERANCE = 0.1
+# Rows in random order rise for two rows on average, so images this large are no chance.
+_SMALLEST_IMAGE = 4
+_PROBE_SIZE = 1024
+
+# For each position column, its distinct values and their whole-number coordinates.
+Axes = list[tuple[Array, Array]]
+
+
+class NotALatticeError(ValueError):
+    """The columns are not the positions of pixels; the message says why."""
+
+
+class Lattice(NamedTuple):
+    """Where the rows of a table lie.
+
+    A cell is one number for (image, z, y, x), with x running fastest.
+    """
+
+    columns: Array  # (n_axes,), the position columns, x first
+    axes: Axes
+    cells: Array  # (n_rows,), increasing
+    rows: Array  # (n_rows,), the row in each of those cells
+
+    @property
+    def strides(self) -> Array:
+        """The change of cell for a step along each axis, then to the next image."""
+        return cell_strides(self.axes)
+
+    @property
+    def n_images(self) -> int:
+        """The number of images."""
+        return int(self.cells[-1] // self.strides[-1]) + 1
+
+    def image(self, number: int) -> slice:
+        """Return the stretch of ``cells`` and ``rows`` that holds one image."""
+        limits = np.array([number, number + 1]) * self.strides[-1]
+        return slice(*np.searchsorted(self.cells, limits))
+
+    def find(self, cells: Array) -> Array:
+        """Return the place of each cell in ``self.cells``, or -1 if it is empty."""
+        places = np.minimum(np.searchsorted(self.cells, cells), len(self.cells) - 1)
+        return np.where(self.cells[places] == cells, places, -1)
+
+    def positions(self, cells: Array) -> Array:
+        """Return the values (n_cells, n_axes) of the position columns at some cells."""
+        coordinates = cell_coordinates(cells, self.strides)
+        pairs = zip(coordinates, self.axes, strict=True)
+        return np.column_stack([np.interp(at, i, values) for at, (values, i) in pairs])
+
+    def locate(self, X: Array) -> Array:
+        """Return the fractional coordinates (n_axes, n_rows) of any positions."""
+        coordinates = np.empty((len(self.axes), len(X)))
+        for out, column, (values, steps) in zip(
+            coordinates, self.columns, self.axes, strict=True
+        ):
+            given = X[:, column].astype(np.float64)
+            step = np.ptp(values) / steps[-1] if steps[-1] else 1.0
+            with np.errstate(over="ignore"):
+                beyond = (given - given.clip(values[0], values[-1])) / step
+            out[:] = np.interp(given, values, steps) + beyond.clip(-(2**40), 2**40)
+        return coordinates
+
+    def paint(self, values: Array, number: int, fill: float) -> Array:
+        """Lay out one image's values (n_pixels, ...), given in order of cell."""
+        coordinates = cell_coordinates(self.cells[self.image(number)], self.strides)
+        index = [along - along.min() for along in coordinates[::-1]]
+        shape = (*(along.max() + 1 for along in index), *values.shape[1:])
+        canvas = np.full(shape, fill, values.dtype)
+        canvas[tuple(index)] = values
+        return canvas
+
+
+def cell_strides(axes: Axes) -> Array:
+    """Return the strides of the cells, with that of the images last."""
+    return np.cumprod([1] + [int(steps[-1]) + 1 + MARGIN for _, steps in axes])
+
+
+def cell_coordinates(cells: Array, strides: Array) -> list[Array]:
+    """Return the coordinates of cells along each axis, x first."""
+    return [cells % strides[d + 1] // strides[d] for d in range(len(strides) - 1)]
+
+
+def read_lattice(X: Array, columns: Array) -> Lattice:
+    """Read the given columns as positions, or raise ``NotALatticeError``."""
+    axes, coordinates = [], []
+    for column in columns:
+        given = X[:, column].astype(np.float64)
+        values = np.unique(given)
+        steps = _number_levels(values, len(X), column)
+        axes.append((values, steps))
+        coordinates.append(np.interp(given, values, steps).astype(np.int32))
+    volume = math.prod(int(steps[-1]) + 1 + MARGIN for _, steps in axes)
+    if volume > 2**60:
+        raise NotALatticeError("the positions are too far apart")
+    strides = cell_strides(axes)
+    cells = np.zeros(len(X), np.int64)
+    for along, stride in zip(coordinates, strides, strict=False):
+        cells += along * stride
+    rows = np.argsort(cells, kind="stable")
+    if not np.diff(cells[rows]).all():
+        restarts = raster_restarts(coordinates)
+        n_images = np.count_nonzero(restarts) + 1
+        if n_images * _SMALLEST_IMAGE > len(X) or int(n_images) * volume > 2**62:
+            raise NotALatticeError(
+                "positions repeat, and the rows are not images in raster order, one "
+                "after another"
+            )
+        cells[1:] += np.cumsum(restarts) * strides[-1]
+        rows = np.argsort(cells, kind="stable")
+    return Lattice(np.asarray(columns), axes, cells[rows], rows)
+
+
+def find_lattice(X: Array, names: Array | None) -> Lattice:
+    """Find the position columns by name, or else among the first three."""
+    # A ColumnTransformer puts its own name in front.
+    short = [] if names is None else [name.split("__")[-1].lower() for name in names]
+    columns = [0, 1, 2]
+    if "x" in short and "y" in short:
+        columns = [short.index(name) for name in "xyz" if name in short]
+    columns = columns[: X.shape[1] - 1]
+    if len(columns) < 2:
+        raise NotALatticeError("two position columns would leave no feature")
+
+    found, reasons = [], []
+    for n_axes in range(2, len(columns) + 1):
+        try:
+            lattice = read_lattice(X, np.array(columns[:n_axes]))
+            _check_image_like(lattice)
+        except NotALatticeError as reason:
+            reasons.append(reason)
+            continue
+        if lattice.n_images == 1 and not found:
+            return lattice
+        found.append(lattice)
+    if not found:
+        raise reasons[0]
+    # Several images, or the slices of a volume? The right reading joins more pixels.
+    return max(found, key=_neighbours_per_pixel)
+
+
+def raster_restarts(coordinates: list[Array]) -> Array:
+    """Mark each row after the first that does not continue the raster order.
+
+    The order is the table's own: any axis may run fastest, and in either direction.
+    """
+    moves = [np.sign(np.diff(along)).astype(np.int8) for along in coordinates]
+    restarts = np.ones(len(moves[0]), bool)
+    undecided = restarts.copy()
+    for move in sorted(moves, key=np.count_nonzero):
+        moved = undecided & (move != 0)
+        forward = 1 if move[moved].sum() >= 0 else -1
+        restarts[moved & (move == forward)] = False
+        undecided &= ~moved
+    return restarts
+
+
+def _number_levels(values: Array, n_rows: int, column: int) -> Array:
+    """Give the sorted distinct values of a column whole-number coordinates."""
+    if len(values) == 1:
+        return np.zeros(1)
+    offsets = values / 2 - values[0] / 2  # halved, so that nothing overflows
+    if offsets[-1] > 0:
+        offsets /= offsets[-1]
+        gaps = np.diff(offsets)
+        real = gaps[gaps > 1e-9]  # smaller ones are rounding error
+        unit = real[real < 1.5 * real.min()].mean()
+        steps = np.concatenate([[0], np.cumsum(np.rint(gaps / unit))])
+        # A lattice has long stretches without a gap; a few arbitrary numbers have not.
+        crowded = np.median(real) < 8 * unit
+        if crowded and np.abs(offsets * steps[-1] - steps).max() <= TOLERANCE:
+            return steps
+    if len(values) * _SMALLEST_IMAGE <= n_rows:
+        return np.arange(float(len(values)))  # a scaler that is not linear
+    raise NotALatticeError(f"the values of column {column} are not evenly spaced")
+
+
+def _neighbours_per_pixel(lattice: Lattice) -> float:
+    """Estimate how many pixels follow a pixel within two steps along an axis."""
+    n_rows = len(lattice.cells)
+    probe = lattice.cells[spread(n_rows, _PROBE_SIZE), None]
+    offsets = np.outer([1, 2], lattice.strides[:-1]).ravel()
+    return np.count_nonzero(lattice.find(probe + offsets) >= 0) / len(probe)
+
+
+def _check_image_like(lattice: Lattice) -> None:
+    """Refuse tables whose leading columns merely happen to be whole numbers."""
+    n_rows = len(lattice.cells)
+    n_levels = sorted(len(values) for values, _ in lattice.axes)
+    if n_levels[-1] == n_rows and n_levels[-2] > 1:
+        raise NotALatticeError("one of the columns numbers the rows")
+    box = math.prod(int(steps[-1]) + 1 for _, steps in lattice.axes)
+    # Many close pairs with no position repeated are no accident.
+    n_pairs = _neighbours_per_pixel(lattice) * n_rows
+    if n_rows < 0.7 * box * lattice.n_images and n_pairs < max(64, n_rows / 8):
+        raise NotALatticeError("too few of the positions are next to each other")
+
+
+def spread(length: int, size: int) -> Array:
+    """Pick about ``size`` increasing indices, evenly but in step with no raster."""
+    if length <= size:
+        return np.arange(length)
+    golden = (np.sqrt(5) - 1) / 2
+    return np.unique((np.arange(size) * golden % 1 * length).astype(np.intp))

@@ -1,0 +1,182 @@
+"""A whole fit, with a lattice or without."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_mgmm._gaussian._columns import (
+    SURVEY_SIZE,
+    Columns,
+    column_extent,
+    describe_columns,
+)
+from sklearn_mgmm._gaussian._density import expectation
+from sklearn_mgmm._gaussian._moments import Gaussians
+from sklearn_mgmm._grid import Lattice, spread
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.spatial._classes import (
+    from_class_sums,
+    kmeans,
+    one_hot,
+    plain_start,
+    refit,
+)
+from sklearn_mgmm.spatial._em import Prior, Solution, Stopping, first_prior, map_em
+from sklearn_mgmm.spatial._graph import build_graph
+from sklearn_mgmm.spatial._input import feature_columns
+from sklearn_mgmm.spatial._lookup import fingerprint
+from sklearn_mgmm.spatial._predict import label_rows
+from sklearn_mgmm.spatial._search import draw_sample, search, search_number
+from sklearn_mgmm.spatial._votes import Smoothing, sharp_start, usual_smoothing
+
+# An image smaller than this hides too few pixels to judge the number of classes by.
+_FEWEST_TO_HIDE_FROM = 500
+# The default tol then stops an ordinary mixture where GaussianMixture stops.
+_TABLE_TERMS = 0.2
+_BIC_SAMPLE_SIZE = 2**15
+_BIC_STOPPING = Stopping(tol=5e-3, max_iter=100)
+
+
+class Settings(NamedTuple):
+    """What the user chose."""
+
+    n_components: int | None  # None to find it
+    max_components: int
+    student: bool
+    sharp: bool
+    stopping: Stopping
+    seed: int
+    n_jobs: int | None
+
+
+class Model(NamedTuple):
+    """The result of a fit. The classes are over standardised features."""
+
+    columns: Columns
+    solution: Solution
+    smoothing: Smoothing
+    proportions: Array  # (n_components, n_rows)
+    labels: Array  # (n_rows,)
+    prints: Array  # fingerprints of the pixels, in order of cell
+
+
+def fit_model(X: Array, lattice: Lattice | None, settings: Settings) -> Model:
+    """Fit the spatial model, or without a lattice an ordinary mixture."""
+    if lattice is None:
+        columns, Z = _standardize(X)
+        solution = _fit_table(Z, columns.noise, settings)
+        weights = solution.classes.weights
+        proportions = np.broadcast_to(weights[:, None], (len(weights), len(Z)))
+        labels = label_rows(Z, solution.classes, proportions, settings.n_jobs)
+        smoothing, proportions = usual_smoothing(len(weights)), proportions.astype("f4")
+        return Model(columns, solution, smoothing, proportions, labels, np.empty(0))
+
+    # In order of cell, so that the order of the rows cannot matter.
+    features = feature_columns(X.shape[1], lattice.columns)
+    columns, Z = _standardize(X[:, features].take(lattice.rows, axis=0))
+    solution, smoothing, proportions = _fit_lattice(Z, columns.noise, lattice, settings)
+    labels = label_rows(Z, solution.classes, proportions, settings.n_jobs)
+    for row in (labels, *proportions):
+        row[lattice.rows] = row.copy()
+    return Model(columns, solution, smoothing, proportions, labels, fingerprint(Z))
+
+
+def _standardize(features: Array) -> tuple[Columns, Array]:
+    extent = column_extent(features.min(axis=0), features.max(axis=0))
+    columns = describe_columns(features[spread(len(features), SURVEY_SIZE)], extent)
+    return columns, columns.standardize(features)
+
+
+def _fit_lattice(
+    Z: Array, noise: Array, lattice: Lattice, settings: Settings
+) -> tuple[Solution, Smoothing, Array]:
+    n_jobs = settings.n_jobs
+    classes, smoothing = _find_classes(Z, noise, lattice, settings)
+    graph = build_graph(lattice.cells, lattice.strides)
+    if settings.sharp:
+        proportions, classes = sharp_start(
+            Z, graph, classes, noise, smoothing, n_jobs, learn=True
+        )
+    else:
+        proportions = plain_start(Z, classes, noise, n_jobs)
+    prior = first_prior(proportions, graph, student=settings.student)
+    stopping = settings.stopping
+    solution = map_em(
+        Z, graph, proportions, classes, noise, prior, stopping, n_jobs, learn=True
+    )
+    order = _class_order(solution.classes)
+    solution = solution._replace(
+        classes=solution.classes.take(order),
+        prior=Prior(*(part[order] for part in solution.prior)),
+    )
+    return solution, smoothing._replace(bias=smoothing.bias[order]), proportions[order]
+
+
+def _find_classes(
+    Z: Array, noise: Array, lattice: Lattice, settings: Settings
+) -> tuple[Gaussians, Smoothing]:
+    n_components, seed, n_jobs = settings.n_components, settings.seed, settings.n_jobs
+    if n_components is None and len(Z) < _FEWEST_TO_HIDE_FROM:
+        n_components = _number_by_bic(Z, noise, settings)
+    if n_components is None or settings.sharp:
+        sample = draw_sample(Z, lattice.cells, lattice.strides, noise, seed)
+        if n_components is None:
+            found = search_number(sample, settings.max_components, seed, n_jobs)
+        else:
+            found = search(sample, n_components, seed, n_jobs)
+        if settings.sharp:
+            return found.classes, found.smoothing
+        n_components = len(found.z)
+    classes = _kmeans_classes(Z, noise, n_components, settings)
+    return classes, usual_smoothing(n_components)
+
+
+def _fit_table(Z: Array, noise: Array, settings: Settings) -> Solution:
+    n_components = settings.n_components or _number_by_bic(Z, noise, settings)
+    solution = _plain_em(Z, noise, n_components, settings)
+    classes = solution.classes
+    return solution._replace(classes=classes.take(_class_order(classes)))
+
+
+def _class_order(classes: Gaussians) -> Array:
+    """Number classes by their first feature, so that labels mean the same each time."""
+    return np.argsort(classes.means[:, :1].sum(axis=1), kind="stable")
+
+
+def _kmeans_classes(
+    Z: Array, noise: Array, n_components: int, settings: Settings
+) -> Gaussians:
+    z = one_hot(kmeans(Z, n_components, settings.seed), n_components)
+    return refit(Z, z, noise, None, settings.n_jobs)
+
+
+def _plain_em(
+    Z: Array, noise: Array, n_components: int, settings: Settings
+) -> Solution:
+    classes = _kmeans_classes(Z, noise, n_components, settings)
+    ones, nothing = np.ones(len(Z)), np.empty((n_components, 0))
+    history: list[float] = []
+    while True:
+        step = expectation(Z, ones, classes, noise, nothing, settings.n_jobs)
+        history.append(step.log_likelihood / len(Z))
+        converged = settings.stopping.reached(history, _TABLE_TERMS)
+        if converged or len(history) > settings.stopping.max_iter:
+            prior = Prior(nothing, nothing)
+            return Solution(classes, prior, np.array(history), converged)
+        classes = from_class_sums(step.sums, noise, classes)
+
+
+def _number_by_bic(Z: Array, noise: Array, settings: Settings) -> int:
+    """Add classes to an ordinary mixture until two more in a row fail to pay."""
+    Z = Z[spread(len(Z), _BIC_SAMPLE_SIZE)]
+    n_rows, n_features = Z.shape
+    price = (n_features + 1) * (n_features + 2) / 4 * np.log(n_rows) / n_rows
+    quiet = settings._replace(stopping=_BIC_STOPPING)
+    best, best_value = 1, -np.inf
+    for n_components in range(1, settings.max_components + 1):
+        if n_components > best + 2:
+            break
+        value = _plain_em(Z, noise, n_components, quiet).history[-1]
+        if value - price * n_components > best_value + 1e-9:
+            best, best_value = n_components, value - price * n_components
+    return best
