@@ -294,8 +294,8 @@ def _decode_tiff(file: BinaryIO, indices: bool) -> Array:
         if page.photometric > tifffile.PHOTOMETRIC.RGB:  # A palette, CMYK and so on.
             frames = ImageSequence.Iterator(Image.open(file, formats=["TIFF"]))
             pairs = zip(range(n_planes), frames, strict=False)
-            stack = np.ma.stack([_pillow_plane(frame, indices) for _, frame in pairs])
-            return _hide(stack.data, np.ma.getmaskarray(stack))
+            shown = np.ma.stack([_pillow_plane(frame, indices) for _, frame in pairs])
+            return _hide(shown.data, np.ma.getmaskarray(shown))
         stack = np.stack([series.asarray().reshape(first.shape) for series in parts])
         stack = stack.transpose(*planes, axes.index("Y"), axes.index("X"), *channels)
         stack = stack.reshape(n_planes, page.imagelength, page.imagewidth, -1)

@@ -146,7 +146,7 @@ def pooled_covering(all_maps: Sequence[Maps], all_labels: Sequence[ArrayLike]) -
             unions = sizes[rows] + np.bincount(columns, counts)[columns] - counts
             best = np.zeros_like(sizes)
             np.maximum.at(best, rows, counts / unions)
-            covered += sizes @ best
+            covered += float(sizes @ best)
             area += sizes.sum()
     return float(covered / area)
 
@@ -326,5 +326,5 @@ def _nearest(marks: Array) -> Array:
 
 
 def _mean_distance(marks: Array, nearest: Array) -> float:
-    points = np.nonzero(marks)
-    return float(np.linalg.norm(nearest[:, *points] - np.array(points), axis=0).mean())
+    offsets = nearest[:, marks] - np.array(np.nonzero(marks))
+    return float(np.linalg.norm(offsets, axis=0).mean())

@@ -16,15 +16,16 @@ class MotionFeatures(PixelTransformer):
 
     X is a list of ``(frame, next_frame)``. Each valid pixel of the first frame gives
     a row, as in :class:`ImageFeatures`. The last two columns are its motion in
-    pixels, to the right and down.
+    pixels, to the right and down, measured to a sixteenth of a pixel.
 
     Parameters
     ----------
     flow : {"auto", "precomputed"} or callable, default="auto"
-        ``"auto"`` is scikit-image's coarse-to-fine TV-L1 flow. A function is called
-        as ``flow(frame, next_frame)`` and returns ``(u, v)`` in an array of shape
-        (height, width, 2). With ``"precomputed"`` each sample is ``(frame, flow)``,
-        and a pixel whose flow is masked or not finite gives no row.
+        ``"auto"`` is scikit-image's coarse-to-fine TV-L1 flow, with the edges between
+        layers sharpened. A function is called as ``flow(frame, next_frame)`` and
+        returns ``(u, v)`` in an array of shape (height, width, 2). With
+        ``"precomputed"`` each sample is ``(frame, flow)``, and a pixel whose flow is
+        masked or not finite gives no row.
     position : bool, default=True
         Whether to begin with ``x`` and ``y``.
     color : {"auto", "lab", "rgb", "gray", "raw"}, default="auto"
@@ -87,7 +88,8 @@ class StereoFeatures(PixelTransformer):
 
     X is a list of rectified ``(left, right)``. Each valid pixel of the left image
     gives a row, as in :class:`ImageFeatures`. The last column is its disparity d:
-    the point at ``x`` in the left image is at ``x - d`` in the right one.
+    the point at ``x`` in the left image is at ``x - d`` in the right one. It is
+    measured to a sixteenth of a pixel.
 
     Parameters
     ----------

@@ -11,14 +11,15 @@ from sklearn_mgmm.features._base import Sample
 from sklearn_mgmm.features._color import convert_color
 from sklearn_mgmm.features._disparity import estimate_disparity
 from sklearn_mgmm.features._filters import fill_invalid
+from sklearn_mgmm.features._flow import estimate_flow
 from sklearn_mgmm.features._images import as_array
 from sklearn_mgmm.features._table import lightness
 
 View = tuple[Array, Array]
 
-# The weight of TV-L1's data term, for frames with a standard deviation of 1. It is
-# about twice scikit-image's default on a photograph, which blurs the edges of objects.
-_ATTACHMENT = 6.0
+# Matching is no more accurate than this step, in pixels. Rounding to it tells the
+# models so; otherwise one leaf takes the flawless pixels and another all the rest.
+_RESOLUTION = 1 / 16
 
 
 def read_pairs(
@@ -58,12 +59,9 @@ def read_pairs(
 
 
 def measure_flow(first: View, second: View) -> Array:
-    """Give the planes u and v by scikit-image's coarse-to-fine TV-L1."""
-    from skimage.registration import optical_flow_tvl1
-
+    """Give the planes u and v."""
     frames, valid = _prepare(first, second, lightness)
-    frames = _standardise(frames, valid)
-    return optical_flow_tvl1(frames[0], frames[1], attachment=_ATTACHMENT)[::-1]
+    return _rounded(estimate_flow(*_standardise(frames, valid)))
 
 
 def measure_disparity(left: View, right: View, search: tuple[int, int] | None) -> Array:
@@ -71,7 +69,11 @@ def measure_disparity(left: View, right: View, search: tuple[int, int] | None) -
     views, valid = _prepare(left, right, _matching_colors)
     # Two cameras seldom have one exposure, so each view is scaled by itself.
     ours, theirs = map(_standardise, views, valid)
-    return estimate_disparity(ours, theirs, valid, search)[np.newaxis]
+    return _rounded(estimate_disparity(ours, theirs, valid, search))[np.newaxis]
+
+
+def _rounded(field: Array) -> Array:
+    return np.rint(field / _RESOLUTION) * _RESOLUTION
 
 
 def _check_pairs(X: Any) -> list[tuple[Array, Array]]:

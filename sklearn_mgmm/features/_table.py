@@ -47,8 +47,9 @@ def image_planes(
 ) -> Iterator[Array]:
     """Yield each column as an array of the image's shape."""
     if position:
-        for index in np.indices(valid.shape, sparse=True)[::-1]:
-            yield np.broadcast_to(index, valid.shape)
+        yield from np.meshgrid(*map(np.arange, valid.shape), indexing="ij", copy=False)[
+            ::-1
+        ]
     colors = convert_color(values, valid, color)
     measures: dict[str, Array] = {}
     if texture or smooth:

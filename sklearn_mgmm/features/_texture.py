@@ -48,7 +48,7 @@ def blobworld(lightness: Array, valid: Array) -> tuple[dict[str, Array], Array]:
 def smooth_at_scale(color: Array, valid: Array, scale: Array) -> Array:
     """Blur the colour of each pixel at the scale that :func:`blobworld` chose."""
     result = color.copy()
-    for index in np.unique(scale[valid]):
+    for index in map(int, np.unique(scale[valid])):
         blur, chosen = masked_blur(valid, SCALES[index]), scale == index
         for channel in range(color.shape[-1]):
             # Without its offset, a constant channel stays exactly constant.

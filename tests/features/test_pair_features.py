@@ -59,7 +59,7 @@ def test_storage_and_units_do_not_matter(kind):
     for pair in [(first / 255, second / 255), (first, second / 255), np.stack(PAIR)]:
         np.testing.assert_array_equal(kind().transform([pair])[:, 3:], expected)
     rescaled = kind().transform([(first * 31.7 - 900, second * 31.7 - 900)])
-    np.testing.assert_allclose(rescaled[:, 3:], expected, atol=0.05)
+    np.testing.assert_allclose(rescaled[:, 3:], expected, atol=1 / 16)
 
 
 @pytest.mark.parametrize("kind", BOTH)
