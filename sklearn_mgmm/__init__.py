@@ -2,7 +2,8 @@
 
 from sklearn_mgmm.features import ImageFeatures, MotionFeatures, StereoFeatures
 from sklearn_mgmm.spatial import StudentTSVGMM
+from sklearn_mgmm.tree import MGMMTree
 
 __version__ = "0.1.0"
 
-__all__ = ["ImageFeatures", "MotionFeatures", "StereoFeatures", "StudentTSVGMM"]
+__all__ = ["ImageFeatures", "MGMMTree", "MotionFeatures", "StereoFeatures", "StudentTSVGMM"]

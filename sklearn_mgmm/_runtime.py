@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from joblib import effective_n_jobs
+from numba.extending import register_jitable
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.utils import check_random_state
 
@@ -19,19 +20,27 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
+# "reassoc" lets sums vectorise. "nnan" and "ninf" would break tests against inf.
+_OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz"}, "error_model": "numpy"}
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function at its first call, cache it, and run it without the GIL."""
-    # "reassoc" lets sums vectorise. "nnan" and "ninf" would break tests against inf.
-    jit = partial(
-        numba.njit,
-        nogil=True,
-        fastmath={"contract", "reassoc", "arcp", "nsz"},
-        error_model="numpy",
-    )
+    jit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
     try:
         return cast(_Function, jit(cache=True)(function))
     except RuntimeError:  # No folder is writable, so each process compiles afresh.
         return cast(_Function, jit(cache=False)(function))
+
+
+def routine(function: _Function) -> _Function:
+    """Mark a function that only kernels call, and that neither makes nor returns arrays.
+
+    It needs no Python wrapper and no reference counting, so it compiles in about half
+    the time.
+    """
+    options = {"_nrt": False, "no_cfunc_wrapper": True, **_OPTIONS}
+    return cast(_Function, register_jitable(**options)(function))
 
 
 def readonly(array: ArrayLike, dtype: DTypeLike = np.float64) -> Array:

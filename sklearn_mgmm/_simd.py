@@ -3,13 +3,13 @@
 Numba does not see an edit here from the files that call these: clear its cache.
 """
 
-from sklearn_mgmm._runtime import kernel
+from sklearn_mgmm._runtime import routine
 
 # exp(-36) is below the rounding error of a sum whose largest term is 1.
 NEGLIGIBLE = 36.0
 
 
-@kernel
+@routine
 def exp_negative(x: float) -> float:
     """Return exp(x) for x <= 0, to 12 digits, and 0 below ``-NEGLIGIBLE``."""
     t = max(x, -NEGLIGIBLE) * (1 / 1024)
@@ -20,7 +20,7 @@ def exp_negative(x: float) -> float:
     return p if x > -NEGLIGIBLE else 0.0
 
 
-@kernel
+@routine
 def log1p_unit(x: float) -> float:
     """Return ln(1 + x) for x in [0, 1], to 10 digits, by the series of artanh."""
     s = x / (2 + x)

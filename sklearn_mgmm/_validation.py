@@ -8,6 +8,25 @@ from sklearn.utils import check_array
 
 from sklearn_mgmm._runtime import Array
 
+# Sums of squares overflow long before a weight does, and no count comes near this.
+_MAX_WEIGHT = 1e100
+
+
+def check_weight_values(sample_weight: ArrayLike) -> Array:
+    """Return weights as floats, refusing any that is negative or not a number."""
+    weights = check_array(
+        sample_weight,
+        ensure_2d=False,
+        ensure_min_samples=0,
+        dtype=np.float64,
+        input_name="sample_weight",
+    )
+    if ((weights < 0) | (weights > _MAX_WEIGHT)).any():
+        raise ValueError(
+            f"Negative values, or values above {_MAX_WEIGHT:.0e}, in sample_weight."
+        )
+    return weights
+
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array:
     """Return one finite, non-negative weight a row; all ones for ``None``."""
@@ -15,13 +34,7 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array:
         return np.ones(n_rows)
     if np.ndim(np.asarray(sample_weight)) == 0:
         sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(
-        sample_weight,
-        ensure_2d=False,
-        dtype=np.float64,
-        ensure_non_negative=True,
-        input_name="sample_weight",
-    )
+    weights = check_weight_values(sample_weight)
     if weights.shape != (n_rows,):
         raise ValueError(
             f"sample_weight has shape {weights.shape}, but X has {n_rows} rows."
@@ -51,3 +64,10 @@ def column_indices(
     if not indices or len(set(indices)) < len(indices):
         raise ValueError(f"{argument} must name distinct columns, got {columns!r}.")
     return np.array(indices)
+
+
+def unmasked(X: ArrayLike) -> ArrayLike:
+    """Refuse masked entries, whose hidden values scikit-learn would read as data."""
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        raise ValueError("X has masked entries. Drop those rows or fill them first.")
+    return X

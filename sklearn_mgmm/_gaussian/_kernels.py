@@ -7,7 +7,7 @@ matrix carry the mean and a scatter matrix carry the count.
 
 import numpy as np
 
-from sklearn_mgmm._runtime import Array, kernel
+from sklearn_mgmm._runtime import Array, kernel, routine
 from sklearn_mgmm._simd import exp_negative
 
 TILE = 128
@@ -15,7 +15,7 @@ TILE = 128
 _FARTHEST = 1e300
 
 
-@kernel
+@routine
 def _load(X: Array, start: int, center: Array, tile: Array) -> int:
     """Fill a tile from X, repeating its last row past the end. Return the count."""
     size = min(TILE, X.shape[0] - start)
@@ -27,7 +27,7 @@ def _load(X: Array, start: int, center: Array, tile: Array) -> int:
     return size
 
 
-@kernel
+@routine
 def _log_density(
     tile: Array, whitener: Array, peak: float, work: Array, out: Array
 ) -> None:
@@ -55,20 +55,24 @@ def _log_density(
         out[i] = peak - 0.5 * (out[i] if out[i] < _FARTHEST else _FARTHEST)
 
 
-@kernel
-def _add_sums(tile: Array, weights: Array, work: Array, sums: Array) -> None:
+@routine
+def add_sums(tile: Array, weights: Array, sums: Array) -> None:
     """Add a tile's weighted outer products to the lower triangle of ``sums``."""
     for a in range(tile.shape[0]):
-        for i in range(TILE):
-            work[i] = weights[i] * tile[a, i]
-        for b in range(a + 1):
-            total = 0.0
+        for b in range(0, a + 1, 3):  # Three sums a pass keep the adders busy.
+            c, e = min(b + 1, a), min(b + 2, a)
+            first = second = third = 0.0
             for i in range(TILE):
-                total += work[i] * tile[b, i]
-            sums[a, b] += total
+                x = weights[i] * tile[a, i]
+                first += x * tile[b, i]
+                second += x * tile[c, i]
+                third += x * tile[e, i]
+            sums[a, b] += first
+            sums[a, c] += second if c > b else 0.0
+            sums[a, e] += third if e > c else 0.0
 
 
-@kernel
+@routine
 def _bound(tile: Array, peaks: Array, means: Array, spans: Array, out: Array) -> None:
     """Bound each component's log-density over the box that holds a tile."""
     for k in range(len(peaks)):
@@ -84,7 +88,7 @@ def _bound(tile: Array, peaks: Array, means: Array, spans: Array, out: Array) ->
         out[k] = peaks[k] - 0.5 * min(out[k] * out[k], _FARTHEST)
 
 
-@kernel
+@routine
 def _contenders(
     tile: Array,
     factors: tuple[Array, Array, Array, Array, Array],
@@ -126,7 +130,7 @@ def _contenders(
     return count
 
 
-@kernel
+@routine
 def _normalize(table: Array, count: int, best: Array, work: Array) -> None:
     """Turn ``table`` into responsibilities, and ``best`` into log-densities."""
     for i in range(TILE):
@@ -198,25 +202,31 @@ def posterior(
                     proba[start + i, active[c]] = table[c, i]
 
 
-@kernel
-def _add_entropies(
+@routine
+def _add_overlaps(
     scratch: tuple[Array, Array, Array, Array, Array],
     count: int,
     weights: Array,
     partners: Array,
-    entropies: Array,
+    overlaps: Array,
 ) -> None:
-    """Add the entropy of choosing between each component and its partners."""
+    """Add each component's entropy against its partners, then its loss if deleted."""
     active, table = scratch[0], scratch[1]
     for c in range(count):
+        k, loss = active[c], 0.0
+        for i in range(TILE):
+            a = table[c, i]
+            if a > 1e-3:  # Below that, -ln(1 - a) - a is under a millionth.
+                loss -= weights[i] * (np.log(max(1 - a, 1 / _FARTHEST)) + a)
+        overlaps[k, -1] += loss
         for p in range(partners.shape[1]):
             for e in range(count):
-                if active[e] != partners[active[c], p]:
+                if active[e] != partners[k, p]:
                     continue
                 for i in range(TILE):
                     a, b = table[c, i], table[e, i]
-                    if min(a, b) > 1e-6:
-                        entropies[active[c], p] -= weights[i] * (
+                    if min(a, b) > 1e-5:
+                        overlaps[k, p] -= weights[i] * (
                             a * np.log(a / (a + b)) + b * np.log(b / (a + b))
                         )
 
@@ -229,7 +239,7 @@ def expectation(
     cutoff: float,
     partners: Array,
     sums: Array,
-    entropies: Array,
+    overlaps: Array,
 ) -> float:
     """Add up one E-step, and return the weighted log-likelihood."""
     tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
@@ -243,11 +253,12 @@ def expectation(
         for i in range(TILE):
             tile_weights[i] = weights[start + i] if i < size else 0.0
             total += tile_weights[i] * best[i]
-        _add_entropies(scratch, count, tile_weights, partners, entropies)
+        if partners.size:
+            _add_overlaps(scratch, count, tile_weights, partners, overlaps)
         for c in range(count):
             for i in range(TILE):
                 table[c, i] *= tile_weights[i]
-            _add_sums(tile, table[c], work, sums[active[c]])
+            add_sums(tile, table[c], sums[active[c]])
     return total
 
 
@@ -271,7 +282,7 @@ def dense_log_densities(
 def dense_sums(X: Array, weights: Array, first: int, sums: Array) -> None:
     """Add each component's sums, with row i weighted by ``weights[:, first + i]``."""
     center = np.zeros(X.shape[1])
-    tile, work, row = np.empty((X.shape[1] + 1, TILE)), np.empty(TILE), np.empty(TILE)
+    tile, row = np.empty((X.shape[1] + 1, TILE)), np.empty(TILE)
     for start in range(0, len(X), TILE):
         size = _load(X, start, center, tile)
         for i in range(size, TILE):
@@ -280,4 +291,4 @@ def dense_sums(X: Array, weights: Array, first: int, sums: Array) -> None:
             source = weights[k, first + start :]
             for i in range(size):
                 row[i] = source[i]
-            _add_sums(tile, row, work, sums[k])
+            add_sums(tile, row, sums[k])

@@ -1,0 +1,80 @@
+"""The whole fit in memory: standardise, grow, refine."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from sklearn_mgmm._gaussian._columns import SURVEY_SIZE, Columns, describe_columns
+from sklearn_mgmm._gaussian._density import expectation
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.tree._criteria import component_parameters
+from sklearn_mgmm.tree._growth import Settings, grow
+from sklearn_mgmm.tree._refinement import EStep, refine
+from sklearn_mgmm.tree._rows import distinct_rows, spread_sample, thin_groups
+
+# Growing past a leaf limit, then removing the leaves that matter least after EM, mends
+# some of the greedy choices.
+_OVERGROWTH = 1.25
+# Early EM passes see this share of the rows, but at least this many in all and this
+# many for each parameter of a leaf.
+_SAMPLE_RATE = 1 / 16
+_SAMPLE_ROWS = 8192
+_ROWS_PER_PARAMETER = 12
+
+
+class Fit(NamedTuple):
+    """The result of a fit."""
+
+    tree: Bunch  # over the standardised columns
+    columns: Columns
+    n_iter: int
+    converged: bool
+    groups: Array  # (n_rows,), equal for rows that lie near each other
+
+
+def fit_tree(
+    X: Array,
+    weights: Array,
+    variance: Array | None,
+    settings: Settings,
+    extent: Array | None = None,
+) -> Fit:
+    """Fit a tree to weighted rows.
+
+    If they are a sample, ``extent`` gives the range of each column in the whole table.
+    """
+    used = weights > 0
+    if not used.all():
+        X, weights = X[used], weights[used]
+    Z, weights, inverse, own_extent = distinct_rows(X, weights)
+    survey = Z[spread_sample(weights, SURVEY_SIZE)]
+    columns = describe_columns(
+        survey, own_extent if extent is None else extent, variance
+    )
+    Z, noise = columns.standardize(Z), columns.noise
+
+    limit = settings.max_leaf_nodes
+    if settings.refine and limit is not None and limit > 1:
+        limit = int(np.ceil(_OVERGROWTH * limit))
+    tree, groups = grow(Z, weights, noise, settings._replace(max_leaf_nodes=limit))
+    n_grown, n_iter, converged = len(tree.leaves), 0, True
+    if settings.verbose:
+        print(f"Grew {n_grown} leaves on {len(Z)} distinct rows.")
+
+    def e_step(rate: float) -> EStep:
+        at_least = _ROWS_PER_PARAMETER * component_parameters(Z.shape[1])
+        rows, masses = thin_groups(weights, groups, n_grown, rate, at_least)
+        return partial(
+            expectation, Z.take(rows, axis=0), masses, n_jobs=settings.n_jobs
+        )
+
+    if settings.refine:
+        on_sample = e_step(max(_SAMPLE_RATE, _SAMPLE_ROWS / len(Z)))
+        tree, n_iter, converged = refine(tree, on_sample, e_step(1), noise, settings)
+        if settings.verbose:
+            print(f"Kept {len(tree.leaves)} leaves after {n_iter} passes of EM.")
+    row_groups = np.zeros(len(used), np.min_scalar_type(n_grown))
+    row_groups[used] = groups[inverse]
+    return Fit(tree, columns, n_iter, converged, row_groups)

@@ -1,0 +1,128 @@
+"""Best-first growth of the tree."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from sklearn_mgmm._gaussian._density import mirror
+from sklearn_mgmm._gaussian._moments import from_sums
+from sklearn_mgmm._runtime import Array, readonly, thread_map
+from sklearn_mgmm.tree._criteria import score_splits
+from sklearn_mgmm.tree._gibbs import CHAIN_ROWS, find_split, keep_positive, row_sums
+from sklearn_mgmm.tree._nodes import LEAF, best_first, build_tree
+
+_LOGISTIC_POOL = 32 * CHAIN_ROWS
+
+
+class Settings(NamedTuple):
+    """The parameters of a fit, as ``MGMMTree`` documents them."""
+
+    split_penalty: float
+    criterion: str
+    max_leaf_nodes: int | None
+    max_depth: int | None
+    refine: bool
+    n_init: int
+    n_sweeps: int
+    max_iter: int
+    tol: float
+    n_jobs: int | None
+    verbose: int
+    seed: int
+
+
+@dataclass(eq=False)
+class _Node:
+    # The turns from the root, in binary after a leading 1. They seed the node's chain,
+    # so its split does not depend on when, or on which thread, it is tried.
+    path: int
+    rows: Array
+    weights: Array
+    gain: float = 0.0
+    cost: float = 0.0
+    children: tuple["_Node", ...] = ()
+    tried: bool = False
+
+
+def grow(
+    Z: Array, weights: Array, noise: Array, settings: Settings
+) -> tuple[Bunch, Array]:
+    """Grow a tree on standardised rows. Return it, and a leaf for each row."""
+    Z, limit = readonly(Z), settings.max_leaf_nodes
+    logistic = np.random.default_rng(settings.seed).logistic(size=_LOGISTIC_POOL)
+    root = _Node(1, np.arange(len(Z)), np.array(weights))
+
+    def margin(node: _Node) -> float:
+        return node.gain - settings.split_penalty * node.cost
+
+    batch = [root] if limit != 1 else []
+    splits: list[_Node] = []
+    while batch:
+        _try_splits(batch, Z, noise, logistic, settings)
+        splits = list(best_first(root, margin, lambda node: node.children, limit))
+        # The children of the last split that the limit allows cannot be split.
+        open_splits = splits[:-1] if len(splits) + 1 == limit else splits
+        batch = [c for node in open_splits for c in node.children if not c.tried]
+        if limit is not None:
+            # The later of these may yet be pushed out by children of the earlier.
+            settled = len(splits) - len(batch) // 2
+            batch = batch[: 2 * max((limit - settled) // 3, 1)]
+
+    nodes = [root, *(child for node in splits for child in node.children)]
+    first_child = {node: 2 * i + 1 for i, node in enumerate(splits)}
+    children = np.array(
+        [
+            (first_child[node], first_child[node] + 1)
+            if node in first_child
+            else (LEAF, LEAF)
+            for node in nodes
+        ]
+    )
+    leaves = [node for node in nodes if node not in first_child]
+    groups = np.empty(len(Z), np.intp)
+    for label, leaf in enumerate(leaves):
+        groups[leaf.rows] = label
+    sums = mirror(np.array([row_sums(Z, leaf.rows, leaf.weights) for leaf in leaves]))
+    gain, cost = np.array([(node.gain, node.cost) for node in nodes]).T
+    return build_tree(children, gain, cost, from_sums(sums, noise)), groups
+
+
+def _try_splits(
+    batch: list[_Node], Z: Array, noise: Array, logistic: Array, settings: Settings
+) -> None:
+    """Find and score the best split of each node."""
+    padded_noise = np.append(0.0, noise)
+
+    def search(node: _Node) -> tuple[_Node, Array, float] | None:
+        node.tried = True
+        if len(node.rows) < 2 or node.path.bit_length() - 1 == settings.max_depth:
+            return None
+        pair, entropy, first = find_split(
+            Z,
+            node.rows,
+            node.weights,
+            padded_noise,
+            int(settings.n_init),
+            int(settings.n_sweeps),
+            logistic,
+            np.random.default_rng([settings.seed, node.path]),
+        )
+        node.children = tuple(
+            _Node(2 * node.path + side, *keep_positive(node.rows, weights))
+            for side, weights in enumerate([first, node.weights - first])
+        )
+        if min(pair[:, 0, 0]) < 0.5 or not all(len(c.rows) for c in node.children):
+            return None
+        return node, pair, entropy
+
+    longest_first = sorted(batch, key=lambda node: -len(node.rows))
+    found = list(filter(None, thread_map(search, longest_first, settings.n_jobs)))
+    if found:
+        nodes, pairs, entropies = zip(*found, strict=True)
+        scores = score_splits(
+            mirror(np.array(pairs)), np.array(entropies), noise, settings.criterion
+        )
+        for node, gain, cost in zip(nodes, *scores, strict=True):
+            node.gain, node.cost = float(gain), float(cost)
