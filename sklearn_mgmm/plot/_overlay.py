@@ -87,7 +87,7 @@ def to_rgba(image: Any) -> Array:
 def label_colors(labels: Array) -> Array:
     """Give each label an RGB colour from 0 to 1, far in hue from the next label's."""
     hue = labels[:, np.newaxis] / _GOLDEN_RATIO % 1
-    return np.clip(np.abs((6 * hue + [0, 4, 2]) % 6 - 3) - 1, 0.1, 0.95)
+    return 0.1 + 0.85 * np.clip(np.abs((6 * hue + [0, 4, 2]) % 6 - 3) - 1, 0, 1)
 
 
 def _borders(labels: Array, shown: Array) -> Array:

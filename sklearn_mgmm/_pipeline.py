@@ -1,0 +1,84 @@
+"""See through a fitted pipeline, to its tree in the units of the unscaled rows."""
+
+import warnings
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.features._base import PixelTransformer
+from sklearn_mgmm.tree import MGMMTree
+
+_Model = TypeVar("_Model")
+
+
+class Unwrapped(NamedTuple):
+    """A tree over unscaled, unnamed rows. The scalers are ``matrix @ row + offset``."""
+
+    features: PixelTransformer | None
+    names: list[str] | None
+    tree: MGMMTree
+    matrix: Array
+    offset: Array
+
+
+def unwrap(model: Any) -> Unwrapped:
+    """Take a fitted tree, or a pipeline of any features, any scalers and a tree."""
+    steps, tree = _steps(model)[:-1], last_step(model, MGMMTree)
+    has_features = steps and isinstance(steps[0], PixelTransformer)
+    features = steps.pop(0) if has_features else None
+    names = getattr([*steps, tree][0], "feature_names_in_", None)
+    if features is not None:
+        names = features.get_feature_names_out()
+    matrix, offset = _affine_map(steps, tree.n_features_in_)
+    inverse = np.linalg.inv(matrix)
+    tree = tree.affine(inverse, -inverse @ offset)
+    names = None if names is None else list(names)
+    return Unwrapped(features, names, tree, matrix, offset)
+
+
+def last_step(model: Any, kind: type[_Model]) -> _Model:
+    """Return the fitted model of some kind that is given, or that ends a pipeline."""
+    last = _steps(model)[-1]
+    if not isinstance(last, kind):
+        raise ValueError(
+            f"The model must be a fitted {kind.__name__} or a Pipeline that ends in "
+            f"one; got {type(last).__name__}."
+        )
+    check_is_fitted(last)
+    return last
+
+
+def _steps(model: Any) -> list[Any]:
+    if not isinstance(model, Pipeline):
+        return [model]
+    kept = [step for _, step in model.steps if step not in (None, "passthrough")]
+    return [step for each in kept for step in _steps(each)]
+
+
+def _affine_map(steps: list[Any], n_columns: int) -> tuple[Array, Array]:
+    """Find the map of some steps by trying them on a few rows, and check it on more."""
+    names = ", ".join(type(step).__name__ for step in steps)
+    problem = ValueError(
+        "To answer in the original units, the steps before the tree must be an "
+        f"invertible affine map, such as StandardScaler; got {names}."
+    )
+    if any(getattr(step, "n_features_in_", n_columns) != n_columns for step in steps):
+        raise problem
+    trials = np.random.default_rng(0).uniform(-100, 100, (4, n_columns))
+    rows = np.vstack([np.zeros(n_columns), np.eye(n_columns), trials])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # These rows have no column names.
+        for step in steps:
+            rows = np.asarray(step.transform(rows), dtype=np.float64)
+    if rows.shape[1] != n_columns or not np.isfinite(rows).all():
+        raise problem
+    offset = rows[0]
+    matrix = (rows[1 : n_columns + 1] - offset).T
+    error = np.abs(trials @ matrix.T + offset - rows[n_columns + 1 :])
+    is_affine = (error <= 1e-3 * np.abs(matrix).sum(axis=1)).all()
+    if not is_affine or np.linalg.slogdet(matrix)[0] == 0:
+        raise problem
+    return matrix, offset
