@@ -52,14 +52,19 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def first_prior(proportions: Array, graph: Graph, *, student: bool) -> Prior:
-    """Start with β the mean squared difference, and ν at its heaviest tails."""
+def tightest_prior(shape: tuple[int, int], *, student: bool) -> Prior:
+    """Put β and ν at their bounds, where EM takes them anyway from a sharp start."""
+    return Prior(
+        np.full(shape, MIN_BETA), np.full(shape, MIN_NU if student else np.inf)
+    )
+
+
+def mean_squares(proportions: Array, graph: Graph) -> Array:
+    """Return the mean squared differences: the β that a rough start needs."""
     neighbours, n_edges = _edges(graph)
-    shape = (len(proportions), len(n_edges))
-    gaussian = Prior(np.ones(shape), np.full(shape, np.inf))
+    gaussian = tightest_prior((len(proportions), len(n_edges)), student=False)
     sums = edge_sums(proportions, neighbours[1::2], gaussian, 1)
-    prior = update_prior(sums, n_edges, gaussian)
-    return prior._replace(nu=np.full(shape, MIN_NU)) if student else prior
+    return update_prior(sums, n_edges, gaussian).beta
 
 
 def _edges(graph: Graph) -> tuple[Array, Array]:

@@ -61,9 +61,9 @@ class StudentTSVGMM(MapsMixin, DensityMixin, BaseEstimator):
     init_params : {"sharp", "kmeans"}, default="sharp"
         How the proportions start: from the votes of the surrounding pixels, or as in
         the paper from k-means on the features, which is much less accurate.
-    tol : float, default=5e-3
+    tol : float, default=1e-2
         EM stops when the objective gains less than this for each pixel, class and
-        neighbour. An ordinary mixture stops at a fifth of this for each row.
+        neighbour. An ordinary mixture stops at a tenth of this for each row.
     max_iter : int, default=200
         The most iterations of EM.
     n_jobs : int, default=None
@@ -144,7 +144,7 @@ n_features_in_ - n_axes)
         coords: ArrayLike | None = "auto",
         max_components: int = 10,
         init_params: str = "sharp",
-        tol: float = 5e-3,
+        tol: float = 1e-2,
         max_iter: int = 200,
         n_jobs: int | None = None,
         random_state: RandomState = None,

@@ -21,20 +21,27 @@ from sklearn_mgmm.spatial._classes import (
     plain_start,
     refit,
 )
-from sklearn_mgmm.spatial._em import Prior, Solution, Stopping, first_prior, map_em
+from sklearn_mgmm.spatial._em import (
+    Prior,
+    Solution,
+    Stopping,
+    map_em,
+    mean_squares,
+    tightest_prior,
+)
 from sklearn_mgmm.spatial._graph import build_graph
 from sklearn_mgmm.spatial._input import feature_columns
 from sklearn_mgmm.spatial._lookup import fingerprint
 from sklearn_mgmm.spatial._predict import label_rows
-from sklearn_mgmm.spatial._search import draw_sample, search, search_number
+from sklearn_mgmm.spatial._search import search
 from sklearn_mgmm.spatial._votes import Smoothing, sharp_start, usual_smoothing
 
 # An image smaller than this hides too few pixels to judge the number of classes by.
 _FEWEST_TO_HIDE_FROM = 500
 # The default tol then stops an ordinary mixture where GaussianMixture stops.
-_TABLE_TERMS = 0.2
+_TABLE_TERMS = 0.1
 _BIC_SAMPLE_SIZE = 2**15
-_BIC_STOPPING = Stopping(tol=5e-3, max_iter=100)
+_BIC_STOPPING = Stopping(tol=1e-2, max_iter=100)
 
 
 class Settings(NamedTuple):
@@ -93,13 +100,15 @@ def _fit_lattice(
     n_jobs = settings.n_jobs
     classes, smoothing = _find_classes(Z, noise, lattice, settings)
     graph = build_graph(lattice.cells, lattice.strides)
+    shape = (len(classes.weights), len(lattice.axes))
+    prior = tightest_prior(shape, student=settings.student)
     if settings.sharp:
         proportions, classes = sharp_start(
             Z, graph, classes, noise, smoothing, n_jobs, learn=True
         )
     else:
         proportions = plain_start(Z, classes, noise, n_jobs)
-    prior = first_prior(proportions, graph, student=settings.student)
+        prior = prior._replace(beta=mean_squares(proportions, graph))
     stopping = settings.stopping
     solution = map_em(
         Z, graph, proportions, classes, noise, prior, stopping, n_jobs, learn=True
@@ -119,14 +128,13 @@ def _find_classes(
     if n_components is None and len(Z) < _FEWEST_TO_HIDE_FROM:
         n_components = _number_by_bic(Z, noise, settings)
     if n_components is None or settings.sharp:
-        sample = draw_sample(Z, lattice.cells, lattice.strides, noise, seed)
-        if n_components is None:
-            found = search_number(sample, settings.max_components, seed, n_jobs)
-        else:
-            found = search(sample, n_components, seed, n_jobs)
+        numbers = range(
+            n_components or 1, (n_components or settings.max_components) + 1
+        )
+        classes, smoothing = search(Z, lattice, noise, numbers, seed, n_jobs)
         if settings.sharp:
-            return found.classes, found.smoothing
-        n_components = len(found.z)
+            return classes, smoothing
+        n_components = len(classes.weights)
     classes = _kmeans_classes(Z, noise, n_components, settings)
     return classes, usual_smoothing(n_components)
 

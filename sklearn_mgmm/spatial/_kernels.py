@@ -5,16 +5,18 @@ Pixels are taken a tile at a time, so that every inner loop runs along pixels.
 
 import numpy as np
 
-from sklearn_mgmm._runtime import Array, kernel
+from sklearn_mgmm._runtime import Array, kernel, routine
 from sklearn_mgmm._simd import exp_negative
 
 TILE = 128
 # No proportion falls below this, so that no class is ever ruled out.
-FLOOR = 1e-10
+FLOOR = np.float32(1e-10)
 _MAX_NEWTON_STEPS = 60
+# A plain 1 would turn float32 arithmetic into float64, which is half as fast.
+_ONE, _SETTLED = np.float32(1), np.float32(1e-5)
 
 
-@kernel
+@routine
 def _load_exponentials(
     logs: Array, first: int, size: int, table: Array, peak: Array
 ) -> None:
@@ -53,7 +55,8 @@ def add_shares(
     work = np.empty(8 * TILE, np.float32)
     for first in range(start, stop, len(work)):
         size = min(len(work), stop - first)
-        work[:] = abstain
+        for i in range(size):
+            work[i] = abstain
         for k in range(len(votes)):
             row = votes[k, first:]
             for i in range(size):
@@ -73,7 +76,8 @@ def softmax(logits: Array, start: int, stop: int) -> None:
     for first in range(start, stop, TILE):
         size = min(TILE, stop - first)
         _load_exponentials(logits, first, size, table, work)
-        work[:] = 0.0
+        for i in range(size):
+            work[i] = 0.0
         for k in range(len(table)):
             for i in range(size):
                 work[i] += table[k, i]
@@ -92,7 +96,8 @@ def respond(
     """Write the posterior ``z``, and each pixel's sum of proportion × density."""
     for first in range(start, stop, 8 * TILE):
         size, total = min(8 * TILE, stop - first), totals[first:]
-        total[:size] = 0
+        for i in range(size):
+            total[i] = 0
         for k in range(len(z)):
             prior, density = proportions[k, first:], densities[k, first:]
             for i in range(size):
@@ -139,14 +144,17 @@ def edge_sums(
         out[1, k] += logs
 
 
-@kernel
-def _solve(P: Array, Q: Array, z: Array, m: Array, out: Array) -> None:
+@routine
+def _solve(P: Array, Q: Array, z: Array, work: Array, out: Array) -> None:
     """Find the positive roots of P π² - (Q - m) π - z that add up to 1.
 
-    Their sum is convex and falls with m, so Newton's method never overshoots from
-    below. No root exceeds 1, which gives a lower bound to fall back on from above.
+    ``work[0]`` holds a guess at m. The sum is convex and falls with m, so Newton's
+    method never overshoots from below. No root exceeds 1, which gives a lower bound
+    to fall back on from above.
     """
-    lowest, total, slope = np.full(TILE, -np.inf), np.empty(TILE), np.empty(TILE)
+    m, lowest, total, slope = work[0], work[1], work[2], work[3]
+    for i in range(TILE):
+        lowest[i] = -np.inf
     for k in range(len(P)):
         for i in range(TILE):
             lowest[i] = max(lowest[i], Q[k, i] - P[k, i] + z[k, i])
@@ -157,18 +165,19 @@ def _solve(P: Array, Q: Array, z: Array, m: Array, out: Array) -> None:
         for k in range(len(P)):
             for i in range(TILE):
                 b = Q[k, i] - m[i]
-                root = np.sqrt(b * b + 4 * P[k, i] * z[k, i])
+                p2, z2 = P[k, i] + P[k, i], z[k, i] + z[k, i]
+                root = np.sqrt(b * b + p2 * z2)
                 # Each sign of b has its own form that avoids cancellation.
-                above = b + root if b > 0 else 2 * z[k, i]
-                below = 2 * P[k, i] if b > 0 else root - b
+                above = b + root if b > 0 else z2
+                below = p2 if b > 0 else root - b
                 rate = above / (below * root)
                 out[k, i] = rate * root
                 total[i] += rate * root
                 slope[i] += rate
         unsettled = 0
         for i in range(TILE):
-            unsettled += abs(total[i] - 1) > 1e-5
-            m[i] += (total[i] - 1) / slope[i]
+            unsettled += abs(total[i] - _ONE) > _SETTLED
+            m[i] += (total[i] - _ONE) / slope[i]
         if not unsettled:
             break
     for k in range(len(P)):
@@ -186,13 +195,12 @@ def update_proportions(
     inverse_nu: Array,
 ) -> None:
     """Take the exact M-step at ``pixels``, of which no two may be neighbours."""
-    shape = (len(proportions), TILE)
-    P, Q, z, new = np.empty(shape), np.empty(shape), np.empty(shape), np.empty(shape)
-    own, other, m = np.empty(TILE), np.empty(TILE), np.empty(TILE)
-    here, there = (
-        np.empty(TILE, np.uint32),
-        np.empty((len(neighbours), TILE), np.uint32),
-    )
+    tables = np.empty((4, len(proportions), TILE), np.float32)
+    P, Q, z, new = tables[0], tables[1], tables[2], tables[3]
+    work = np.empty((4, TILE), np.float32)
+    m, own, other = work[0], work[1], work[2]
+    here = np.empty(TILE, np.uint32)
+    there = np.empty((len(neighbours), TILE), np.uint32)
     for first in range(0, len(pixels), TILE):
         for i in range(TILE):
             here[i] = pixels[min(first + i, len(pixels) - 1)]
@@ -200,23 +208,26 @@ def update_proportions(
             for side in range(len(neighbours)):
                 there[side, i] = neighbours[side, here[i]]
         for k in range(len(proportions)):
-            row = proportions[k]
             for i in range(TILE):
-                own[i], z[k, i] = row[here[i]], posterior[k, here[i]]
+                own[i] = proportions[k, here[i]]
+                z[k, i] = max(posterior[k, here[i]], FLOOR)
             for i in range(TILE):
                 P[k, i] = Q[k, i] = 0.0
             for side in range(len(neighbours)):
-                scale, tail = beta[k, side // 2], inverse_nu[k, side // 2]
+                scale = np.float32(beta[k, side // 2])
+                tail = np.float32(inverse_nu[k, side // 2])
+                twice = np.float32(2 + 2 * tail)
                 for i in range(TILE):
-                    other[i] = row[there[side, i]]
+                    other[i] = proportions[k, there[side, i]]
                 for i in range(TILE):
-                    pull = 2 * (1 + tail) / (scale + tail * (own[i] - other[i]) ** 2)
-                    pull = pull if there[side, i] != here[i] else 0.0
+                    delta = own[i] - other[i]
+                    pull = twice / (scale + tail * delta * delta)  # 2 u / β
+                    pull = pull if there[side, i] != here[i] else np.float32(0)
                     P[k, i] += pull
                     Q[k, i] += pull * other[i]
             for i in range(TILE):  # the multiplier, if the pixel were already settled
                 m[i] += own[i] * (Q[k, i] - P[k, i] * own[i])
-        _solve(P, Q, z, m, new)
+        _solve(P, Q, z, work, new)
         for k in range(len(proportions)):
             for i in range(TILE):
                 proportions[k, here[i]] = new[k, i]

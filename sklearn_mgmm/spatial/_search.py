@@ -6,29 +6,31 @@ import numpy as np
 from sklearn.cluster import kmeans_plusplus
 
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._grid import cell_coordinates, spread
+from sklearn_mgmm._grid import Lattice, cell_coordinates, spread
 from sklearn_mgmm._runtime import Array, thread_map
 from sklearn_mgmm.spatial._classes import kmeans, merge_clusters, one_hot, refit
 from sklearn_mgmm.spatial._graph import Graph, blur, build_graph
 from sklearn_mgmm.spatial._votes import Election, Smoothing, usual_smoothing
 
-# A larger image is searched on patches that hold about this many pixels.
-_SAMPLE_SIZE = 2**16
+# A large image is sampled in patches: this many pixels to compare guesses on, and
+# this many pixels × classes to settle the best one on.
+_TRIAL_SIZE = 2**15
+_FINAL_BUDGET = 2**19
 _PATCH_SIZE = 1024
 _HIDDEN_SHARE = 1 / 10
 # First guesses cluster the pixels themselves, then their surroundings at these radii.
 _GUESS_RADII = (0.0, 0.4, 1.5)
-_TRIAL_ROUNDS, _FINAL_ROUNDS = 3, 6
+_SPARE_CLUSTERS = 6
+_TRIAL_ROUNDS, _FINAL_ROUNDS = 6, 4
 # Another class must gain this many nats a pixel, and two standard errors.
 _LEAST_GAIN = 0.005
 
 
 class Candidate(NamedTuple):
-    """Classes and smoothing, with the state that further rounds resume from."""
+    """Classes and smoothing, and how well they predict."""
 
     classes: Gaussians
     smoothing: Smoothing
-    z: Array  # (n_components, n_pixels)
     scores: Array  # (n_hidden,), the log-likelihood of each hidden pixel
 
 
@@ -41,19 +43,51 @@ class Sample(NamedTuple):
     hidden: Array  # indices of the pixels that neither vote nor shape the classes
 
 
-def draw_sample(
-    Z: Array, cells: Array, strides: Array, noise: Array, seed: int
+def search(
+    Z: Array,
+    lattice: Lattice,
+    noise: Array,
+    numbers: range,
+    seed: int,
+    n_jobs: int | None,
+) -> tuple[Gaussians, Smoothing]:
+    """Try ``numbers`` of classes until two in a row predict hidden pixels no better."""
+    sample = _draw_sample(Z, lattice, noise, _TRIAL_SIZE, seed)
+    best = _best_trial(sample, numbers[0], seed, n_jobs)
+    for n_components in numbers[1:]:
+        if n_components > len(best.classes.weights) + 2:
+            break
+        candidate = _best_trial(sample, n_components, seed, n_jobs)
+        gains = candidate.scores - best.scores
+        if gains.mean() > max(_LEAST_GAIN, 2 * gains.std() / np.sqrt(len(gains))):
+            best = candidate
+
+    n_components = len(best.classes.weights)
+    size = max(_FINAL_BUDGET // n_components, _TRIAL_SIZE)
+    Z, graph, _, hidden = _draw_sample(Z, lattice, noise, size, seed)
+    election = Election(Z, graph, noise, n_components, n_jobs)
+    election.weigh(best.classes)
+    election.guess(best.smoothing, hidden)
+    election.vote(best.smoothing, hidden)
+    return _improve(election, hidden, best.classes, best.smoothing, _FINAL_ROUNDS)[:2]
+
+
+def _draw_sample(
+    Z: Array, lattice: Lattice, noise: Array, size: int, seed: int
 ) -> Sample:
     """Take the whole image, or patches of a large one, and hide some pixels."""
-    if len(Z) > _SAMPLE_SIZE:
-        keep = _choose_patches(Z, cells, strides, seed)
+    cells, strides = lattice.cells, lattice.strides
+    if len(Z) > 1.5 * size:
+        keep = _choose_patches(Z, cells, strides, size, seed)
         Z, cells = Z[keep], cells[keep]
     order = np.random.default_rng(seed).permutation(len(Z))
     hidden = np.sort(order[: int(_HIDDEN_SHARE * len(Z))])
     return Sample(Z, build_graph(cells, strides), noise, hidden)
 
 
-def _choose_patches(Z: Array, cells: Array, strides: Array, seed: int) -> Array:
+def _choose_patches(
+    Z: Array, cells: Array, strides: Array, size: int, seed: int
+) -> Array:
     """Mark patches: most evenly spread, the rest unusual, so no rare class is lost."""
     side = round(_PATCH_SIZE ** (1 / (len(strides) - 1)))
     corners = cells.copy()
@@ -64,7 +98,7 @@ def _choose_patches(Z: Array, cells: Array, strides: Array, seed: int) -> Array:
     lengths = np.diff(firsts, append=len(Z))
     patches = np.unique(corners[firsts], return_inverse=True)[1]
     counts = np.bincount(patches, lengths)
-    n_wanted = max(int(len(counts) * _SAMPLE_SIZE / len(Z)), 1)
+    n_wanted = max(int(len(counts) * size / len(Z)), 1)
     n_unusual = min(n_wanted // 4, 16) if Z.shape[1] else 0
     chosen = np.zeros(len(counts), bool)
     chosen[spread(len(counts), n_wanted - n_unusual)] = True
@@ -75,73 +109,59 @@ def _choose_patches(Z: Array, cells: Array, strides: Array, seed: int) -> Array:
     return np.repeat(chosen[patches], lengths)
 
 
-def search(
+def _best_trial(
     sample: Sample, n_components: int, seed: int, n_jobs: int | None
 ) -> Candidate:
-    """Try each first guess for a few rounds, and finish the best."""
+    """Improve each first guess for a few rounds, and keep the best."""
+    Z, graph, noise, hidden = sample
 
     def attempt(radius: float) -> Candidate:
-        guess = _first_guess(sample, n_components, radius, seed)
-        return _improve(sample, guess, _TRIAL_ROUNDS, 1)
+        election = Election(Z, graph, noise, n_components, 1)
+        labels = _first_guess(sample, n_components, radius, seed)
+        election.z[:] = one_hot(labels, n_components)
+        election.z[:, hidden] = 0
+        classes = refit(Z, election.z, noise, None, 1)
+        smoothing = usual_smoothing(n_components)
+        return _improve(election, hidden, classes, smoothing, _TRIAL_ROUNDS)
 
     trials = thread_map(attempt, _GUESS_RADII, n_jobs)
-    best = max(trials, key=lambda trial: trial.scores.sum())
-    return _improve(sample, best, _FINAL_ROUNDS, n_jobs)
+    return max(trials, key=lambda trial: trial.scores.sum())
 
 
-def search_number(
-    sample: Sample, max_components: int, seed: int, n_jobs: int | None
-) -> Candidate:
-    """Add classes until two more in a row fail to predict the hidden pixels better."""
-    best = search(sample, 1, seed, n_jobs)
-    for n_components in range(2, max_components + 1):
-        if n_components > len(best.z) + 2:
-            break
-        candidate = search(sample, n_components, seed, n_jobs)
-        gains = candidate.scores - best.scores
-        if gains.mean() > max(_LEAST_GAIN, 2 * gains.std() / np.sqrt(len(gains))):
-            best = candidate
-    return best
-
-
-def _first_guess(
-    sample: Sample, n_components: int, radius: float, seed: int
-) -> Candidate:
+def _first_guess(sample: Sample, n_components: int, radius: float, seed: int) -> Array:
     """Cluster the pixels' own features, or with a radius those of their surround."""
     Z, graph, noise, hidden = sample
     if radius == 0:
-        labels = kmeans(Z, n_components, seed)
-    else:
-        maps = np.ones((Z.shape[1] + 1, len(Z)), np.float32)
-        maps[1:] = Z.T
-        maps[:, hidden] = 0
-        blur(maps, graph, radius, maps, 1)
-        surround = (maps[1:] / np.maximum(maps[0], 1e-6)).T
-        # k-means would rather halve a large class than find a small one. The halves
-        # have the same features, as a pixel is no part of its surround, and so rejoin.
-        n_clusters = n_components + 6
-        labels = kmeans(np.ascontiguousarray(surround, float), n_clusters, seed)
-        z = one_hot(labels, n_clusters)
-        z[:, hidden] = 0
-        labels = merge_clusters(Z, z, noise, n_components)[labels]
-    z = one_hot(labels, n_components)
+        return kmeans(Z, n_components, seed)
+    maps = np.ones((Z.shape[1] + 1, len(Z)), np.float32)
+    maps[1:] = Z.T
+    maps[:, hidden] = 0
+    blur(maps, graph, radius, maps, 1)
+    surround = np.ascontiguousarray((maps[1:] / np.maximum(maps[0], 1e-4)).T, float)
+    # k-means would rather halve a large class than find a small one. The halves have
+    # the same features, as a pixel is no part of its surround, and so they rejoin.
+    n_clusters = n_components + _SPARE_CLUSTERS
+    labels = kmeans(surround, n_clusters, seed)
+    z = one_hot(labels, n_clusters)
     z[:, hidden] = 0
-    smoothing = usual_smoothing(n_components)
-    return Candidate(refit(Z, z, noise, None, 1), smoothing, z, np.empty(0))
+    return merge_clusters(Z, z, noise, n_components)[labels]
 
 
 def _improve(
-    sample: Sample, candidate: Candidate, n_rounds: int, n_jobs: int | None
+    election: Election,
+    hidden: Array,
+    classes: Gaussians,
+    smoothing: Smoothing,
+    n_rounds: int,
 ) -> Candidate:
     """Learn the smoothing, vote and refit the classes, in turn."""
-    Z, graph, noise, hidden = sample
-    classes, smoothing, z, scores = candidate
-    election = Election(Z, graph, noise, len(z), n_jobs)
-    election.z[:] = z
-    for _ in range(n_rounds):
+    for number in range(n_rounds):
         peaks = election.weigh(classes)
-        smoothing = election.learn(smoothing, hidden)
+        if number % 2:
+            smoothing = election.learn(smoothing, hidden)
         scores = (peaks + election.vote(smoothing, hidden))[hidden]
         election.z[:, hidden] = 0
-        classes = refit(Z, election.z, noise, classes, n_jobs)
-    return Candidate(classes, smoothing, election.z, scores)
+        classes = refit(
+            election.Z, election.z, election.noise, classes, election.n_jobs
+        )
+    return Candidate(classes, smoothing, scores)

@@ -23,15 +23,18 @@ from sklearn_mgmm.spatial._graph import Graph, blur
 
 # The polls: adjacent pixels by their own values, which keeps thin structure, then
 # adjacent pixels and a wide surround by their posteriors. Radii are in pixels.
-_RADII = (0.3, 0.3, 2.0)
+_NEAR, _WIDE = 0.3, 2.0
+_RADII = (_NEAR, _NEAR, _WIDE)
 # Where the strengths start, and stay if there are few pixels to learn them from.
-_USUAL_STRENGTHS = (2.0, 3.0, 3.0)
+_USUAL_STRENGTHS = (2.0, 3.0, 5.0)
 # Neighbours share blur and noise as well as a class, so their votes predict a pixel's
-# value better than its class. Labels are more often right with the logits scaled down.
+# value better than its class. The logits get this share; the global weights, the rest.
 _TRUST = 0.6
-_ROUNDS = 6
-# The variance of the Gaussian prior on strengths and biases.
-_SPREAD = 9.0
+_OUTLIER = 0.01
+_POOL = 0.5
+_ROUNDS = 4
+# Variances of Gaussian priors. In heavy noise the hidden pixels say little about these.
+_STRENGTH_VARIANCE, _BIAS_VARIANCE = 1.0, 0.05
 
 
 class Smoothing(NamedTuple):
@@ -85,11 +88,7 @@ class Election:
         logits[:] = smoothing.bias[:, None]
         for strength, poll in zip(smoothing.strengths, self.polls(hidden), strict=True):
             self._count(*poll, strength)
-        over_pixels(
-            lambda t: _kernels.softmax(logits, t.start, t.stop),
-            logits.shape,
-            self.n_jobs,
-        )
+        self._softmax(logits)
         return fill_posterior(logits, self.densities, self.z, self.n_jobs)
 
     def _count(self, votes: Array, abstain: float, strength: float) -> None:
@@ -100,12 +99,29 @@ class Election:
 
         over_pixels(run, votes.shape, self.n_jobs)
 
-    def guess(self, classes: Gaussians) -> Array:
-        """Start ``z`` from the ordinary mixture; return what ``weigh`` does."""
-        peaks = self.weigh(classes)
-        self.proportions[:] = np.maximum(classes.weights, _kernels.FLOOR)[:, None]
-        fill_posterior(self.proportions, self.densities, self.z, self.n_jobs)
-        return peaks
+    def guess(self, smoothing: Smoothing, hidden: Array) -> None:
+        """Start ``z`` from log-densities, pooled as widely as the votes will be.
+
+        In heavy noise, the posteriors of single pixels would elect the wrong classes.
+        """
+        evidence = np.add(self.densities, _OUTLIER, out=self.proportions)
+        np.log(evidence, out=evidence)
+        voters = np.ones((1, len(self.Z)), np.float32)
+        evidence[:, hidden] = voters[:, hidden] = 0
+        self.z[:] = evidence
+        turnout = np.empty_like(voters)
+        near, wide = smoothing.strengths[:2].sum(), smoothing.strengths[2]
+        for strength, radius in ((near, _NEAR), (wide, _WIDE)):
+            blur(voters, self.graph, radius, turnout, 1)
+            blur(evidence, self.graph, radius, self._votes, self.n_jobs)
+            self._votes *= _POOL * max(float(strength), 0) / np.maximum(turnout, 1e-3)
+            self.z += self._votes
+        self._softmax(self.z)
+
+    def _softmax(self, maps: Array) -> None:
+        over_pixels(
+            lambda t: _kernels.softmax(maps, t.start, t.stop), maps.shape, self.n_jobs
+        )
 
     def learn(self, smoothing: Smoothing, hidden: Array) -> Smoothing:
         """Raise the likelihood of the hidden pixels, which have not voted."""
@@ -134,10 +150,11 @@ def hidden_loss(theta: Array, shares: Array, densities: Array) -> tuple[float, A
     joint = prior * densities
     totals = joint.sum(axis=0)
     excess = prior - joint / totals
-    away = np.concatenate([strengths - _USUAL_STRENGTHS, bias])
-    gradient = np.concatenate([np.einsum("pkn,kn->p", shares, excess), excess.sum(1)])
-    loss = np.sum(away**2) / (2 * _SPREAD) - np.log(totals).sum()
-    return loss, gradient + away / _SPREAD
+    away = strengths - _USUAL_STRENGTHS
+    pulls = away / _STRENGTH_VARIANCE, bias / _BIAS_VARIANCE
+    loss = (away @ pulls[0] + bias @ pulls[1]) / 2 - np.log(totals).sum()
+    slopes = np.einsum("pkn,kn->p", shares, excess), excess.sum(axis=1)
+    return loss, np.concatenate(pulls) + np.concatenate(slopes)
 
 
 def sharp_start(
@@ -152,14 +169,16 @@ def sharp_start(
 ) -> tuple[Array, Gaussians]:
     """Return proportions for MAP-EM to start from, and with ``learn`` new classes."""
     election = Election(Z, graph, noise, len(classes.weights), n_jobs)
-    election.guess(classes)
     nobody = np.empty(0, np.intp)
+    election.weigh(classes)
+    election.guess(smoothing, nobody)
     for number in range(_ROUNDS):
         election.vote(smoothing, nobody)
         if learn and number >= _ROUNDS - 2:  # once the votes have settled
             classes = refit(Z, election.z, noise, classes, n_jobs)
             election.weigh(classes)
-    election.vote(Smoothing(*(_TRUST * part for part in smoothing)), nobody)
+    bias = _TRUST * smoothing.bias + (1 - _TRUST) * np.log(classes.weights)
+    election.vote(Smoothing(_TRUST * smoothing.strengths, bias), nobody)
     return election.proportions, classes
 
 
@@ -173,10 +192,11 @@ def held_out_proportions(
 ) -> Array:
     """Infer each pixel's proportions from the other colour of a checkerboard alone."""
     election = Election(Z, graph, noise, len(classes.weights), n_jobs)
+    election.weigh(classes)
     result = np.empty_like(election.z)
     for colour in (graph.black, ~graph.black):
         hidden = np.flatnonzero(colour)
-        election.guess(classes)
+        election.guess(smoothing, hidden)
         for _ in range(_ROUNDS):
             election.vote(smoothing, hidden)
         np.copyto(result, election.proportions, where=colour)
