@@ -34,10 +34,9 @@ def kernel(function: _Function) -> _Function:
 
 
 def routine(function: _Function) -> _Function:
-    """Mark a function that only kernels call, and that neither makes nor returns arrays.
+    """Mark a function that only kernels call, and that makes and returns no array.
 
-    It needs no Python wrapper and no reference counting, so it compiles in about half
-    the time.
+    It needs no Python wrapper and no reference counting, so it compiles faster.
     """
     options = {"_nrt": False, "no_cfunc_wrapper": True, **_OPTIONS}
     return cast(_Function, register_jitable(**options)(function))

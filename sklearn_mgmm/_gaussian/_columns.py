@@ -67,12 +67,14 @@ def describe_columns(
         Measurement variances to use in place of the estimated ones.
     """
     ordered = np.sort(survey.T.astype(np.float64), axis=1)
-    # The survey may have missed every row that differs.
-    scale = np.where(np.ptp(ordered, axis=1) > 0, ordered.std(axis=1), extent)
+    center = ordered[:, len(survey) // 2]
+    spread = (ordered - center[:, None]).std(axis=1)
+    # The survey may have missed every row that differs, or all but a minute wobble.
+    scale = np.where(spread > ROUNDING * extent, spread, extent)
     if variance is None:
         variance = np.array([_step(values) ** 2 / 12 for values in ordered])
     variance = np.maximum(variance, ROUNDING * scale**2)
-    return Columns(ordered[:, len(survey) // 2], scale, variance)
+    return Columns(center, scale, variance)
 
 
 def column_extent(low: Array, high: Array) -> Array:

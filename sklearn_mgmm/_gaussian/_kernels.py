@@ -5,6 +5,8 @@ runs along rows and vectorises. A tile's row 0 is all ones, which makes a whiten
 matrix carry the mean and a scatter matrix carry the count.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sklearn_mgmm._runtime import Array, kernel, routine
@@ -165,7 +167,7 @@ def classify(
     """Write the most probable component of each row; a tie goes to the first."""
     tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
     active, table, best, _, winner = scratch
-    count = np.intp(0)
+    count: Any = np.intp(0)  # A literal 0 would compile the routines twice.
     for start in range(0, len(X), TILE):
         size = _load(X, start, factors[0], tile)
         count = _contenders(tile, factors, 0.0, scratch, count)
@@ -190,7 +192,7 @@ def posterior(
     """Write each row's log-density, and its responsibilities if ``proba`` has rows."""
     tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
     active, table, best, _, work = scratch
-    count = np.intp(0)
+    count: Any = np.intp(0)
     for start in range(0, len(X), TILE):
         size = _load(X, start, factors[0], tile)
         count = _contenders(tile, factors, cutoff, scratch, count)
@@ -245,7 +247,8 @@ def expectation(
     tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
     active, table, best, _, work = scratch
     tile_weights = np.empty(TILE)
-    total, count = 0.0, np.intp(0)
+    total = 0.0
+    count: Any = np.intp(0)
     for start in range(0, len(X), TILE):
         size = _load(X, start, factors[0], tile)
         count = _contenders(tile, factors, cutoff, scratch, count)

@@ -165,8 +165,8 @@ class DerivedModels(LeafMixture):
             or shift.shape not in [(1, 1), (1, n_outputs), (n_leaves, n_outputs)]
         ):
             raise ValueError(
-                f"matrix has shape {maps.shape} and offset {np.shape(offset)}; expected "
-                f"([{n_leaves},] n_outputs, {n_features}) and ([{n_leaves},] n_outputs)."
+                f"matrix has shape {maps.shape} and offset {np.shape(offset)}, "
+                f"which do not fit {n_leaves} leaves of {n_features} columns."
             )
         maps = np.broadcast_to(maps, (n_leaves, n_outputs, n_features))
         mapped = leaves.affine(maps, shift)

@@ -105,7 +105,8 @@ class MGMMTree(DerivedModels):
 
     References
     ----------
-    R. Wilson, "MGMM: Multiresolution Gaussian mixture models for computer vision", 2000.
+    R. Wilson, "MGMM: Multiresolution Gaussian mixture models for computer
+    vision", 2000.
 
     Examples
     --------
@@ -210,7 +211,7 @@ class MGMMTree(DerivedModels):
         self.measurement_variance_ = fit.columns.variance
         self.n_iter_, self.converged_ = fit.n_iter, fit.converged
         if _dask.is_dask_array(rows):
-            vars(self).pop("labels_", None)
+            self.__dict__.pop("labels_", None)
         else:
             self.labels_ = self._labels(rows, np.argsort(fit.groups, kind="stable"))
         if not fit.converged:
@@ -279,7 +280,7 @@ class MGMMTree(DerivedModels):
             feature_names = getattr(self, "feature_names_in_", numbered)
         if len(feature_names) != len(numbered):
             raise ValueError(
-                f"feature_names has {len(feature_names)} names for {len(numbered)} columns."
+                f"Got {len(feature_names)} feature_names for {len(numbered)} columns."
             )
         return tree_text(self.tree_, feature_names, max_depth, digits)
 
@@ -296,6 +297,7 @@ def _check_variance(variance: ArrayLike | None, n_features: int) -> Array | None
     )
     if np.ndim(np.asarray(variance)) and values.shape != (n_features,):
         raise ValueError(
-            f"measurement_variance has shape {values.shape}, but X has {n_features} columns."
+            f"measurement_variance has shape {values.shape}, "
+            f"but X has {n_features} columns."
         )
     return np.broadcast_to(values, n_features)

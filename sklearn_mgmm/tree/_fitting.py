@@ -16,12 +16,13 @@ from sklearn_mgmm.tree._rows import distinct_rows, spread_sample, thin_groups
 
 # Growing past a leaf limit, then removing the leaves that matter least after EM, mends
 # some of the greedy choices.
-_OVERGROWTH = 1.25
+_OVERGROWTH = 1.125
 # Early EM passes see this share of the rows, but at least this many in all and this
 # many for each parameter of a leaf.
 _SAMPLE_RATE = 1 / 16
 _SAMPLE_ROWS = 8192
 _ROWS_PER_PARAMETER = 12
+_PROBE_ROWS_PER_LEAF = 300
 
 
 class Fit(NamedTuple):
@@ -55,10 +56,13 @@ def fit_tree(
     )
     Z, noise = columns.standardize(Z), columns.noise
 
-    limit = settings.max_leaf_nodes
+    limit, crisp = settings.max_leaf_nodes, False
     if settings.refine and limit is not None and limit > 1:
         limit = int(np.ceil(_OVERGROWTH * limit))
-    tree, groups = grow(Z, weights, noise, settings._replace(max_leaf_nodes=limit))
+        crisp = _fills(limit, Z, weights, noise, settings)
+    tree, groups = grow(
+        Z, weights, noise, settings._replace(max_leaf_nodes=limit), crisp=crisp
+    )
     n_grown, n_iter, converged = len(tree.leaves), 0, True
     if settings.verbose:
         print(f"Grew {n_grown} leaves on {len(Z)} distinct rows.")
@@ -78,3 +82,12 @@ def fit_tree(
     row_groups = np.zeros(len(used), np.min_scalar_type(n_grown))
     row_groups[used] = groups[inverse]
     return Fit(tree, columns, n_iter, converged, row_groups)
+
+
+def _fills(
+    limit: int, Z: Array, weights: Array, noise: Array, settings: Settings
+) -> bool:
+    """Tell whether even a hasty tree on a few of the rows has ``limit`` leaves."""
+    step = max(len(Z) // (_PROBE_ROWS_PER_LEAF * limit), 1)
+    hasty = settings._replace(max_leaf_nodes=limit, n_init=1, n_sweeps=2)
+    return len(grow(Z[::step], weights[::step], noise, hasty)[0].leaves) == limit

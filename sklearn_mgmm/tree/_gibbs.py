@@ -18,7 +18,7 @@ from sklearn_mgmm._simd import exp_negative, log1p_unit
 CHAIN_ROWS = 512
 # Sweeps that each start gets before only the best goes on.
 TRIAL_SWEEPS = 4
-# A split in doubt gets EM passes over all rows, up to this many or this much arithmetic.
+# A split in doubt gets EM passes over all rows, up to this many or this much work.
 _MAX_PASSES = 30
 _MAX_WORK = 2**31
 _GOLDEN = 0.6180339887498949
@@ -81,7 +81,7 @@ def _class_form(
     sums: Array,
     model: tuple[Array, Array, Array, Array],
     rng: np.random.Generator,
-    draw: bool,
+    draw: bool | np.bool_,
     form: Array,
 ) -> None:
     """Write ln(weight * density) of one class as a quadratic form, up to a constant.
@@ -119,7 +119,7 @@ def _odds_form(
     pair: Array,
     model: tuple[Array, Array, Array, Array],
     rng: np.random.Generator,
-    draw: bool,
+    draw: bool | np.bool_,
     forms: Array,
 ) -> None:
     """Write the log-odds of class 0 to ``forms[0]``, and class 1's own form."""
@@ -163,7 +163,7 @@ def _label(
     work: Array,
     pair: Array,
 ) -> None:
-    """Put each row in class 0 where its log-odds pass its threshold; sum the classes."""
+    """Sum the classes, with a row in class 0 if its log-odds pass its threshold."""
     tiles, masses, total = data
     odds = work[1]
     _clear(pair[0])
@@ -294,13 +294,15 @@ def find_split(
     noise: Array,
     n_init: int,
     n_sweeps: int,
+    draw: bool,
     logistic: Array,
     rng: np.random.Generator,
 ) -> tuple[Array, float, Array]:
     """Fit two Gaussians to a node's rows.
 
     ``noise`` has a leading 0 for the row of ones. Each sweep draws its labels against
-    a window of ``logistic``, a pool of standard logistic variates.
+    a window of ``logistic``, a pool of standard logistic variates. With ``draw``,
+    rows are shared between the children by their posterior; without, by its mode.
 
     Returns the children's sums (lower triangles), the entropy of the labels, and the
     weight of each row that goes to the first child.
@@ -321,6 +323,7 @@ def find_split(
         padded[a] = noise[a] + ROUNDING * prior[a, a] * (a > 0)
         prior[a, a] += padded[a]
     model = (prior, padded, np.zeros((size, size)), np.zeros(size))
+    # Literals would each compile their own copy of a routine.
     sampled, estimated = np.bool_(True), np.bool_(False)
     _class_form(total, model, rng, estimated, own)
 
@@ -367,12 +370,12 @@ def find_split(
             break
         previous = fit
 
-    # Rows follow a draw from their posterior, not its mode, which would cut the tails
-    # off both children. Golden-ratio steps spread the draws evenly.
-    first, phase, flat = np.empty(len(rows)), rng.random(), shares.ravel()
+    # Golden-ratio steps spread the draws evenly.
+    first, phase = np.empty(len(rows)), rng.random()
     for i in range(len(rows)):
-        copies, u = np.ceil(weights[i]), phase + i * _GOLDEN
-        taken = np.floor(copies * flat[i] + (u - np.floor(u)))
+        copies, u = np.ceil(weights[i]) if draw else 1.0, phase + i * _GOLDEN
+        u = u - np.floor(u) if draw else 0.5
+        taken = np.floor(copies * shares[i // TILE, i % TILE] + u)
         first[i] = weights[i] if taken >= copies else taken * (weights[i] / copies)
     return best, entropy, first
 

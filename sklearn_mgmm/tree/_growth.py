@@ -47,9 +47,14 @@ class _Node:
 
 
 def grow(
-    Z: Array, weights: Array, noise: Array, settings: Settings
+    Z: Array, weights: Array, noise: Array, settings: Settings, *, crisp: bool = False
 ) -> tuple[Bunch, Array]:
-    """Grow a tree on standardised rows. Return it, and a leaf for each row."""
+    """Grow a tree on standardised rows. Return it, and a leaf for each row.
+
+    Rows go to a child by a draw from their posterior, which leaves a true cluster
+    Gaussian, so that it splits no further. With ``crisp`` they go to the more probable
+    child. That cuts tails off, but gives more compact leaves under a tight limit.
+    """
     Z, limit = readonly(Z), settings.max_leaf_nodes
     logistic = np.random.default_rng(settings.seed).logistic(size=_LOGISTIC_POOL)
     root = _Node(1, np.arange(len(Z)), np.array(weights))
@@ -60,7 +65,7 @@ def grow(
     batch = [root] if limit != 1 else []
     splits: list[_Node] = []
     while batch:
-        _try_splits(batch, Z, noise, logistic, settings)
+        _try_splits(batch, Z, noise, logistic, settings, crisp)
         splits = list(best_first(root, margin, lambda node: node.children, limit))
         # The children of the last split that the limit allows cannot be split.
         open_splits = splits[:-1] if len(splits) + 1 == limit else splits
@@ -90,7 +95,12 @@ def grow(
 
 
 def _try_splits(
-    batch: list[_Node], Z: Array, noise: Array, logistic: Array, settings: Settings
+    batch: list[_Node],
+    Z: Array,
+    noise: Array,
+    logistic: Array,
+    settings: Settings,
+    crisp: bool,
 ) -> None:
     """Find and score the best split of each node."""
     padded_noise = np.append(0.0, noise)
@@ -106,6 +116,7 @@ def _try_splits(
             padded_noise,
             int(settings.n_init),
             int(settings.n_sweeps),
+            not crisp,
             logistic,
             np.random.default_rng([settings.seed, node.path]),
         )

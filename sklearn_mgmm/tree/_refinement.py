@@ -1,10 +1,12 @@
 """EM over the leaves, with removal of those that do not pay their cost."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.special import softmax
 from sklearn.utils import Bunch
 
 from sklearn_mgmm._gaussian._density import Expectation
@@ -23,6 +25,10 @@ _MAX_TRIALS = 12
 _TRIAL_PASSES = 3
 # Leaves are first judged once a pass gains less than this many times ``tol``.
 _SETTLED = 5
+# With too few leaves for the data, EM tends to turn one into a catch-all for the rows
+# that fit no other. A few passes with sharper labels keep them compact.
+_SHARPNESS = 1.5
+_SHARP_PASSES = 6
 
 # Takes the leaves, the measurement variances and the partners of each leaf.
 EStep = Callable[[Gaussians, Array, Array], Expectation]
@@ -48,13 +54,28 @@ def refine(
     """
     state = _State(node_gaussians(tree, tree.leaves), np.arange(len(tree.leaves)))
     if on_sample is not None:
-        loose = settings._replace(tol=_SETTLED * settings.tol)
-        state, _ = _run_em(state, on_sample, noise, loose, remove=False)
+        if len(state.kept) > (settings.max_leaf_nodes or np.inf):
+            first: EStep = partial(_sharpened, on_sample)
+            loose = settings._replace(max_iter=_SHARP_PASSES, tol=-np.inf)
+        else:
+            first, loose = on_sample, settings._replace(tol=_SETTLED * settings.tol)
+        state, _ = _run_em(state, first, noise, loose, remove=False)
         state, _ = _run_em(state, on_sample, noise, settings, remove=True)
     state, step = _run_em(state, on_all, noise, settings, remove=True)
     if state.converged and len(state.kept) != settings.max_leaf_nodes:
         state = _try_deletions(state, step, on_all, noise, settings)
     return keep_leaves(tree, state.kept, state.leaves), state.n_iter, state.converged
+
+
+def _sharpened(
+    e_step: EStep, leaves: Gaussians, noise: Array, partners: Array
+) -> Expectation:
+    """Run an E-step with each weighted density raised to the power ``_SHARPNESS``."""
+    volumes = np.linalg.slogdet(leaves.covariances)[1]
+    heights = _SHARPNESS * np.log(leaves.weights) + (1 - _SHARPNESS) / 2 * volumes
+    weights = np.maximum(softmax(heights), np.finfo(float).tiny)
+    sharper = Gaussians(weights, leaves.means, leaves.covariances / _SHARPNESS)
+    return e_step(sharper, noise, partners)
 
 
 def _run_em(

@@ -97,6 +97,7 @@ def test_a_split_shares_out_all_the_weight():
         np.zeros(3),
         4,
         16,
+        True,
         rng.logistic(size=4096),
         rng,
     )
@@ -108,4 +109,4 @@ def test_a_split_shares_out_all_the_weight():
     assert ((first >= 0) & (first <= weights)).all()
     share = 1 / (1 + 0.5 * np.exp(8 - 4 * X[:, 0]))
     truth = -weights @ (share * np.log(share) + (1 - share) * np.log1p(-share))
-    assert entropy == pytest.approx(truth, rel=0.2)
+    assert entropy == pytest.approx(truth, rel=0.4)

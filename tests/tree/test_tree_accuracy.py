@@ -67,6 +67,14 @@ def test_a_pair_hidden_in_one_of_five_columns_is_found():
     assert hit_rate(make, 2, 10) == 1
 
 
+@pytest.mark.parametrize("limit", [None, 20])
+def test_many_rows_of_overlapping_clusters_do_not_splinter(limit):
+    def make(rng):
+        return rng.normal(size=(60_000, 2)) + np.tile([[0, 0], [3, 2]], (30_000, 1))
+
+    assert hit_rate(make, 2, 10, max_leaf_nodes=limit) >= 0.9
+
+
 def test_grey_levels_do_not_attract_components():
     X = np.random.default_rng(0).normal(scale=2, size=(50_000, 2)).round()
     model = MGMMTree(random_state=0).fit(X)
