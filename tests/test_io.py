@@ -16,6 +16,11 @@ DEEP = RNG.integers(0, 4096, (5, 20, 30, 3), dtype=np.uint16)
 assert_equal = np.testing.assert_array_equal
 
 
+def png_chunk(name, body):
+    checksum = zlib.crc32(name + body)
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", checksum)
+
+
 @pytest.mark.parametrize("suffix", ["png", "bmp", "tif", "webp"])
 def test_lossless_formats_whatever_the_name(tmp_path, suffix):
     Image.fromarray(PHOTO).save(tmp_path / f"a.{suffix}", lossless=True)
@@ -50,13 +55,18 @@ def test_only_full_transparency_is_masked(tmp_path, suffix, n_colors):
     assert_equal(stack.compressed(), PHOTO[alpha > 0, :n_colors].ravel())
 
 
-@pytest.mark.parametrize(
-    ("suffix", "dtype"), [("png", np.uint8), ("png", np.uint16), ("gif", np.uint8)]
-)
-def test_transparent_colour_is_masked(tmp_path, suffix, dtype):
-    grey = np.array([[0, 9, 200]], dtype)
+@pytest.mark.parametrize("suffix", ["png", "gif"])
+def test_transparent_colour_is_masked(tmp_path, suffix):
+    grey = np.uint8([[0, 9, 200]])
     Image.fromarray(grey).save(path := tmp_path / f"a.{suffix}", transparency=9)
     assert io.read_stack(path).mask[0, 0, :, 0].tolist() == [False, True, False]
+
+
+def test_transparent_level_of_a_sixteen_bit_png(tmp_path):
+    content = imagecodecs.png_encode(np.uint16([[0, 999, 2000]]))
+    transparency = png_chunk(b"tRNS", struct.pack(">H", 999))
+    (path := tmp_path / "a.png").write_bytes(content[:33] + transparency + content[33:])
+    assert io.read_image(path).tolist() == [[0, None, 2000]]
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "tif"])
@@ -134,10 +144,8 @@ def test_truncated_stack_does_not_pass_as_a_shorter_one(tmp_path, share):
 def test_pixel_limit_is_checked_from_the_header(tmp_path, side):
     Image.new("L", (1, 1)).save(png := tmp_path / "a.png")
     content = png.read_bytes()
-    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
-    png.write_bytes(
-        content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
-    )
+    header = png_chunk(b"IHDR", struct.pack(">II", side, side) + content[24:29])
+    png.write_bytes(content[:8] + header + content[33:])
     tifffile.imwrite(tif := tmp_path / "a.tif", PHOTO, metadata=None)
     with tifffile.TiffFile(tif, mode="r+b") as file:
         for tag in ("ImageWidth", "ImageLength"):

@@ -91,10 +91,9 @@ def test_contours_surround_the_data_in_its_own_units():
     ax = plot.plot_mixture(model, table, columns=("c", 0))
     ax.figure.canvas.draw()
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("c", "$^$")
-    contours = ax.collections[1]
-    outer = (contours.get_paths()[0].vertices - [900, 5]) / [30, 1]
-    expected = np.sqrt(-2 * (contours.levels[0] + np.log(2 * np.pi * 30)))
-    np.testing.assert_allclose(np.hypot(*outer.T), expected, rtol=0.08)
+    outermost = (ax.collections[1].get_paths()[0].vertices - [900, 5]) / [30, 1]
+    # It lies 3.5 nats below the peak.
+    np.testing.assert_allclose(np.hypot(*outermost.T), np.sqrt(2 * 3.5), rtol=0.08)
     for columns in [(0, 0), ("c", "e"), (0, 9), (0, 1, 2), ("c", "d")]:
         with pytest.raises(ValueError, match="columns"):
             plot.plot_mixture(model, columns=columns)
