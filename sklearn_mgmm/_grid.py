@@ -134,7 +134,8 @@ def find_lattice(X: Array, names: Array | None) -> Lattice:
     if len(columns) < 2:
         raise NotALatticeError("two position columns would leave no feature")
 
-    found, reasons = [], []
+    found: list[Lattice] = []
+    reasons = []
     for n_axes in range(2, len(columns) + 1):
         try:
             lattice = read_lattice(X, np.array(columns[:n_axes]))

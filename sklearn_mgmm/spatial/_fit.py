@@ -36,8 +36,6 @@ from sklearn_mgmm.spatial._predict import label_rows
 from sklearn_mgmm.spatial._search import search
 from sklearn_mgmm.spatial._votes import Smoothing, sharp_start, usual_smoothing
 
-# An image smaller than this hides too few pixels to judge the number of classes by.
-_FEWEST_TO_HIDE_FROM = 500
 # The default tol then stops an ordinary mixture where GaussianMixture stops.
 _TABLE_TERMS = 0.1
 _BIC_SAMPLE_SIZE = 2**15
@@ -125,8 +123,6 @@ def _find_classes(
     Z: Array, noise: Array, lattice: Lattice, settings: Settings
 ) -> tuple[Gaussians, Smoothing]:
     n_components, seed, n_jobs = settings.n_components, settings.seed, settings.n_jobs
-    if n_components is None and len(Z) < _FEWEST_TO_HIDE_FROM:
-        n_components = _number_by_bic(Z, noise, settings)
     if n_components is None or settings.sharp:
         numbers = range(
             n_components or 1, (n_components or settings.max_components) + 1

@@ -34,7 +34,10 @@ def build_graph(cells: Array, strides: Array) -> Graph:
     for d, stride in enumerate(strides[:-1]):
         both = slice(2 * d, 2 * d + 2)
         _link(readonly(cells, np.int64), stride, neighbours[both], gaps[both])
-    return Graph(neighbours, gaps, sum(cell_coordinates(cells, strides)) & 1 == 1)
+    black = np.zeros(len(cells), bool)
+    for along in cell_coordinates(cells, strides):
+        black ^= (along & 1).astype(bool)
+    return Graph(neighbours, gaps, black)
 
 
 @kernel

@@ -1,7 +1,6 @@
 """Decide whether new rows belong to a fitted image, and if so get their proportions."""
 
 import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +12,13 @@ from sklearn_mgmm._runtime import Array, blocks
 
 # Fingerprints this close are of the same values, give or take a cast to float32.
 _SAME = 1e-4
-_PROBE_SIZE = 256
+# A few rows rule out most of the fitted images, before all rows are compared.
+_PROBE_SIZES = (8, 256)
 _BLOCK_SIZE = 2**16
 # A held-out pixel averages the fitted pixels within this many steps.
 _REACH = 2
+# A cell that stays negative, and so empty, in whichever image.
+_FAR = -(2**62) - 2**61
 # The global weights join that average, as this fraction of an adjacent pixel.
 _DOUBT = 0.02
 
@@ -32,7 +34,7 @@ class Query(NamedTuple):
 
     Z: Array
     prints: Array
-    cells: Array  # the nearest cell of image 0, or -1 far outside
+    cells: Array  # the nearest cell of image 0, or _FAR
     exact: Array  # whether the row is in that cell and not merely near it
 
     def take(self, rows: Array | slice) -> "Query":
@@ -55,11 +57,10 @@ class Fitted(NamedTuple):
         for block in blocks(len(X), _BLOCK_SIZE):
             coordinates = self.lattice.locate(X[block])
             nearest = np.rint(coordinates)
-            inside = nearest.clip(0, ends)
-            beyond = np.abs(nearest - inside).sum(axis=0)
-            cells[block] = self.lattice.strides[:-1] @ inside.astype(np.int64)
-            cells[block][beyond > _REACH] = -1
-            exact[block] = (np.abs(coordinates - inside) <= TOLERANCE).all(axis=0)
+            inside = nearest.clip(-_REACH, ends + _REACH)  # the margin has such cells
+            found = self.lattice.strides[:-1] @ inside.astype(np.int64)
+            cells[block] = np.where((inside == nearest).all(axis=0), found, _FAR)
+            exact[block] = (np.abs(coordinates - nearest) <= TOLERANCE).all(axis=0)
         return Query(Z, fingerprint(Z), cells, exact)
 
     def compare(self, query: Query, image: int | Array) -> tuple[Array, Array]:
@@ -75,35 +76,37 @@ class Fitted(NamedTuple):
 
         ``is_image`` says whether the rows would make an image on their own.
         """
-        probe = query.take(spread(len(query.Z), _PROBE_SIZE))
-        places, same = self.compare(probe, np.arange(self.lattice.n_images)[:, None])
-        clashes = ((places >= 0) & ~same).any(axis=1)
-        for image in self._rank(probe, np.flatnonzero(~clashes), same.sum(axis=1)):
+        images = np.arange(self.lattice.n_images)
+        all_known = len(images) > 1
+        for size in _PROBE_SIZES:
+            probe = query.take(spread(len(query.Z), size))
+            places, same = self.compare(probe, images[:, None])
+            if size == _PROBE_SIZES[0]:
+                all_known &= same.any(axis=0).all()
+            possible = (same == (places >= 0)).all(axis=1)
+            images, n_same = images[possible], same[possible].sum(axis=1)
+        clashes = len(images) < self.lattice.n_images
+        for image in self._rank(probe, images, n_same):
             found, agree = self.compare(query, image)
             if (agree != (found >= 0)).any():
                 continue
             proportions, near = self._gather(query, image, found)
             # With no pixel in common, it may be another image that happens to miss this
             # one: it was scaled by itself, or it clashes with a different fitted image.
-            foreign = not query.exact[near].all() or (
-                clashes.any() and near.mean() < 0.5
-            )
+            foreign = not query.exact[near].all() or (clashes and near.mean() < 0.5)
             if agree.any() or not (is_image and foreign):
                 return proportions
-        if len(same) > 1 and same.any(axis=0).all():
-            return self._match_singly(query)
-        return None
+        return self._match_singly(query) if all_known else None
 
-    def _rank(self, probe: Query, images: Array, n_same: Array) -> Iterator[int]:
+    def _rank(self, probe: Query, images: Array, merit: Array) -> Array:
         """Order the possible images by pixels in common, or failing that by fit."""
-        merit = n_same[images]
         if len(images) > 1 and not merit.any():
             densities = np.empty((len(self.proportions), len(probe.Z)))
             log_densities(probe.Z, self.classes, densities, 1)
             densities = np.exp(densities - densities.max(axis=0))
             guesses = (self._average(probe.cells, image)[0] for image in images)
             merit = np.array([np.log((p * densities).sum(0)).sum() for p in guesses])
-        yield from images[np.argsort(-merit, kind="stable")]
+        return images[np.argsort(-merit, kind="stable")]
 
     def _gather(self, query: Query, image: int, places: Array) -> tuple[Array, Array]:
         """Return the proportions, and which rows are on or near a fitted pixel."""
@@ -124,7 +127,7 @@ class Fitted(NamedTuple):
             distance = np.abs(move).sum()
             if distance <= _REACH:
                 places = lattice.find(cells + image * strides[-1] + strides[:-1] @ move)
-                found = (places >= 0) & (cells >= 0)
+                found = places >= 0
                 around = self.proportions[:, lattice.rows[places]]
                 totals += around * (found * 4.0 ** (1 - distance))
                 near |= found

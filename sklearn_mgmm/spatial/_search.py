@@ -17,7 +17,6 @@ from sklearn_mgmm.spatial._votes import Election, Smoothing, usual_smoothing
 _TRIAL_SIZE = 2**15
 _FINAL_BUDGET = 2**19
 _PATCH_SIZE = 1024
-_HIDDEN_SHARE = 1 / 10
 # First guesses cluster the pixels themselves, then their surroundings at these radii.
 _GUESS_RADII = (0.0, 0.4, 1.5)
 _SPARE_CLUSTERS = 6
@@ -55,7 +54,7 @@ def search(
     sample = _draw_sample(Z, lattice, noise, _TRIAL_SIZE, seed)
     best = _best_trial(sample, numbers[0], seed, n_jobs)
     for n_components in numbers[1:]:
-        if n_components > len(best.classes.weights) + 2:
+        if n_components > len(best.classes.weights) + 2 or len(sample.hidden) < 2:
             break
         candidate = _best_trial(sample, n_components, seed, n_jobs)
         gains = candidate.scores - best.scores
@@ -81,7 +80,8 @@ def _draw_sample(
         keep = _choose_patches(Z, cells, strides, size, seed)
         Z, cells = Z[keep], cells[keep]
     order = np.random.default_rng(seed).permutation(len(Z))
-    hidden = np.sort(order[: int(_HIDDEN_SHARE * len(Z))])
+    n_hidden = max(len(Z) // 10, min(len(Z) // 4, 256))
+    hidden = np.sort(order[:n_hidden])
     return Sample(Z, build_graph(cells, strides), noise, hidden)
 
 
@@ -97,15 +97,14 @@ def _choose_patches(
     firsts = np.flatnonzero(np.diff(corners, prepend=-1))
     lengths = np.diff(firsts, append=len(Z))
     patches = np.unique(corners[firsts], return_inverse=True)[1]
-    counts = np.bincount(patches, lengths)
-    n_wanted = max(int(len(counts) * size / len(Z)), 1)
-    n_unusual = min(n_wanted // 4, 16) if Z.shape[1] else 0
-    chosen = np.zeros(len(counts), bool)
-    chosen[spread(len(counts), n_wanted - n_unusual)] = True
+    n_patches = int(patches.max()) + 1
+    n_wanted = max(int(n_patches * size / len(Z)), 1)
+    n_unusual = min(n_wanted // 3, 16) if Z.shape[1] else 0
+    chosen = np.zeros(n_patches, bool)
+    chosen[spread(n_patches, n_wanted - n_unusual)] = True
     if n_unusual:
-        sums = [np.bincount(patches, run) for run in np.add.reduceat(Z, firsts).T]
-        means = np.transpose(sums / counts)
-        chosen[kmeans_plusplus(means, n_unusual, random_state=seed)[1]] = True
+        means = np.add.reduceat(Z, firsts) / lengths[:, None]
+        chosen[patches[kmeans_plusplus(means, n_unusual, random_state=seed)[1]]] = True
     return np.repeat(chosen[patches], lengths)
 
 

@@ -30,8 +30,9 @@ _USUAL_STRENGTHS = (2.0, 3.0, 5.0)
 # Neighbours share blur and noise as well as a class, so their votes predict a pixel's
 # value better than its class. The logits get this share; the global weights, the rest.
 _TRUST = 0.6
-_OUTLIER = 0.01
-_POOL = 0.5
+# Before the first vote, log-densities are pooled at this fraction of the strengths,
+# and a density counts as at least this fraction of the pixel's greatest.
+_POOL, _OUTLIER = 0.5, 0.01
 _ROUNDS = 4
 # Variances of Gaussian priors. In heavy noise the hidden pixels say little about these.
 _STRENGTH_VARIANCE, _BIAS_VARIANCE = 1.0, 0.05
@@ -79,8 +80,8 @@ class Election:
                 ballots = np.floor(self.densities, out=self._votes)  # the best is 1
                 ballots[:, hidden] = 0
             blur(ballots, self.graph, radius, self._votes, self.n_jobs)
-            # So a pixel with no neighbours is left with the bias.
-            yield self._votes, 0.01 * np.exp(-1 / radius)
+            # Half a neighbour abstains, so that a lone vote is no landslide.
+            yield self._votes, np.exp(-1 / radius) / 2
 
     def vote(self, smoothing: Smoothing, hidden: Array) -> Array:
         """Fill ``proportions`` and ``z``; return the log of the normaliser of ``z``."""
