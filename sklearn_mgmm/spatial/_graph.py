@@ -6,6 +6,7 @@ Pixels are stored in order of cell with no padding, so a mask costs only what it
 from typing import NamedTuple
 
 import numpy as np
+from joblib import effective_n_jobs
 
 from sklearn_mgmm._grid import MARGIN, cell_coordinates
 from sklearn_mgmm._runtime import Array, kernel, readonly, thread_map
@@ -68,20 +69,29 @@ def blur(
     decay[0] = 0
     neighbours = graph.neighbours.view(np.uint32)
 
-    def run(k: int) -> None:
-        _blur(values[k], neighbours, graph.gaps, decay, out[k])
+    def run(maps: range) -> None:
+        # One scratch array a thread: on a large image, fresh pages cost more than sums.
+        scratch = np.empty((3, values.shape[1]), np.float32)
+        for k in maps:
+            _blur(values[k], neighbours, graph.gaps, decay, scratch, out[k])
 
-    thread_map(run, range(len(values)), n_jobs)
+    n_threads = min(effective_n_jobs(n_jobs), len(values))
+    shares = [range(first, len(values), n_threads) for first in range(n_threads)]
+    thread_map(run, shares, n_jobs)
 
 
 @kernel
 def _blur(
-    values: Array, neighbours: Array, gaps: Array, decay: Array, out: Array
+    values: Array,
+    neighbours: Array,
+    gaps: Array,
+    decay: Array,
+    scratch: Array,
+    out: Array,
 ) -> None:
     """Run a recursive filter both ways along each axis: any radius costs the same."""
     n = len(values)
-    ahead, behind = np.zeros(n, np.float32), np.zeros(n, np.float32)
-    total = np.empty(n, np.float32)
+    ahead, behind, total = scratch[0], scratch[1], scratch[2]
     # Along x the neighbour is the last pixel visited, so the sums stay in registers.
     left = right = np.float32(0)
     for i in range(n):
