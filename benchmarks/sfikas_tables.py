@@ -1,6 +1,6 @@
 """Regenerate Tables 1 and 2 of Sfikas, Nikou and Galatsanos (2008).
 
-Usage: python benchmarks/sfikas_tables.py DATA RESULTS.csv [--every N] [--full-size]
+Usage: python benchmarks/sfikas_tables.py DATA RESULTS.csv [--images N] [--full-size]
 
 DATA holds ``bsds``, the Berkeley images with their human maps (Martin et al. 2001).
 Each score is appended to RESULTS.csv, so a run that was stopped resumes where it was.
@@ -84,14 +84,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--every", type=int, default=1, help="use every Nth image")
+    parser.add_argument("--images", type=int, help="use this many, drawn at random")
     parser.add_argument("--full-size", action="store_true", help="do not halve them")
     arguments = parser.parse_args()
     images = []
     for subset in ("train", "val"):
         data = load_bsds(arguments.data / "bsds", subset)
         images += zip(data.names, data.images, data.maps, strict=True)
-    scores = run(images[:: arguments.every], arguments.results, arguments.full_size)
+    order = np.random.default_rng(0).permutation(len(images))[: arguments.images]
+    scores = run([images[i] for i in order], arguments.results, arguments.full_size)
     print_table("Rand index", scores[..., 0], 4)
     print_table("Boundary displacement error in pixels", scores[..., 1], 2)
 

@@ -52,7 +52,7 @@ def right(labels, truth):
 
 
 def percent(shares):
-    return f"{np.mean(shares):.1%} ({np.min(shares):.2%})"
+    return f"{np.mean(shares):.2%} ({np.min(shares):.2%})"
 
 
 def compare(cases, n_components):
@@ -165,7 +165,7 @@ def main(data):
         edges_and_lines(),
     )
     bsds = load_bsds(data / "bsds", "val")
-    photos = list(zip(bsds.names, bsds.images, strict=True))[::20]
+    photos = list(zip(bsds.names, bsds.images, strict=True))[::25]
     table(["Fit, K = 10", "GaussianMixture", "Ours", "Faster (3×)"], speed(photos))
     table(["Pixels, K = 5", "Fit time", "Peak memory"], growth(photos[0][1]))
 

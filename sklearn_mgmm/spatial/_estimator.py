@@ -29,7 +29,6 @@ from sklearn_mgmm.spatial._predict import (
     row_proportions,
     weigh_rows,
 )
-from sklearn_mgmm.spatial._votes import Smoothing
 
 _DTYPES = [np.float64, np.float32]
 
@@ -203,7 +202,7 @@ n_features_in_ - n_axes)
         self.n_images_ = 0 if lattice is None else lattice.n_images
         self._lattice = None if lattice is None else tuple(lattice)
         self._classes, self._columns = tuple(classes), tuple(model.columns)
-        self._smoothing, self._prints = tuple(model.smoothing), model.prints
+        self._strengths, self._prints = model.strengths, model.prints
         if not self.converged_:
             warnings.warn(
                 f"EM did not converge in {self.max_iter} iterations. "
@@ -361,7 +360,7 @@ n_features_in_ - n_axes)
         inference = Inference(
             classes,
             columns.noise,
-            Smoothing(*self._smoothing),
+            self._strengths,
             Prior(self.beta_, self.nu_),
             Stopping(self.tol, self.max_iter),
             self.n_jobs,

@@ -34,7 +34,7 @@ from sklearn_mgmm.spatial._input import feature_columns
 from sklearn_mgmm.spatial._lookup import fingerprint
 from sklearn_mgmm.spatial._predict import label_rows
 from sklearn_mgmm.spatial._search import search
-from sklearn_mgmm.spatial._votes import Smoothing, sharp_start, usual_smoothing
+from sklearn_mgmm.spatial._votes import USUAL_STRENGTHS, sharp_start
 
 # The default tol then stops an ordinary mixture where GaussianMixture stops.
 _TABLE_TERMS = 0.1
@@ -59,7 +59,7 @@ class Model(NamedTuple):
 
     columns: Columns
     solution: Solution
-    smoothing: Smoothing
+    strengths: Array  # of the polls
     proportions: Array  # (n_components, n_rows)
     labels: Array  # (n_rows,)
     prints: Array  # fingerprints of the pixels, in order of cell
@@ -73,17 +73,19 @@ def fit_model(X: Array, lattice: Lattice | None, settings: Settings) -> Model:
         weights = solution.classes.weights
         proportions = np.broadcast_to(weights[:, None], (len(weights), len(Z)))
         labels = label_rows(Z, solution.classes, proportions, settings.n_jobs)
-        smoothing, proportions = usual_smoothing(len(weights)), proportions.astype("f4")
-        return Model(columns, solution, smoothing, proportions, labels, np.empty(0))
+        unused = np.empty(0)
+        return Model(
+            columns, solution, unused, proportions.astype("f4"), labels, unused
+        )
 
     # In order of cell, so that the order of the rows cannot matter.
     features = feature_columns(X.shape[1], lattice.columns)
     columns, Z = _standardize(X[:, features].take(lattice.rows, axis=0))
-    solution, smoothing, proportions = _fit_lattice(Z, columns.noise, lattice, settings)
+    solution, strengths, proportions = _fit_lattice(Z, columns.noise, lattice, settings)
     labels = label_rows(Z, solution.classes, proportions, settings.n_jobs)
     for row in (labels, *proportions):
         row[lattice.rows] = row.copy()
-    return Model(columns, solution, smoothing, proportions, labels, fingerprint(Z))
+    return Model(columns, solution, strengths, proportions, labels, fingerprint(Z))
 
 
 def _standardize(features: Array) -> tuple[Columns, Array]:
@@ -94,15 +96,15 @@ def _standardize(features: Array) -> tuple[Columns, Array]:
 
 def _fit_lattice(
     Z: Array, noise: Array, lattice: Lattice, settings: Settings
-) -> tuple[Solution, Smoothing, Array]:
+) -> tuple[Solution, Array, Array]:
     n_jobs = settings.n_jobs
-    classes, smoothing = _find_classes(Z, noise, lattice, settings)
+    classes, strengths = _find_classes(Z, noise, lattice, settings)
     graph = build_graph(lattice.cells, lattice.strides)
     shape = (len(classes.weights), len(lattice.axes))
     prior = tightest_prior(shape, student=settings.student)
     if settings.sharp:
         proportions, classes = sharp_start(
-            Z, graph, classes, noise, smoothing, n_jobs, learn=True
+            Z, graph, classes, noise, strengths, n_jobs, learn=True
         )
     else:
         proportions = plain_start(Z, classes, noise, n_jobs)
@@ -116,23 +118,23 @@ def _fit_lattice(
         classes=solution.classes.take(order),
         prior=Prior(*(part[order] for part in solution.prior)),
     )
-    return solution, smoothing._replace(bias=smoothing.bias[order]), proportions[order]
+    return solution, strengths, proportions[order]
 
 
 def _find_classes(
     Z: Array, noise: Array, lattice: Lattice, settings: Settings
-) -> tuple[Gaussians, Smoothing]:
+) -> tuple[Gaussians, Array]:
     n_components, seed, n_jobs = settings.n_components, settings.seed, settings.n_jobs
     if n_components is None or settings.sharp:
         numbers = range(
             n_components or 1, (n_components or settings.max_components) + 1
         )
-        classes, smoothing = search(Z, lattice, noise, numbers, seed, n_jobs)
+        classes, strengths = search(Z, lattice, noise, numbers, seed, n_jobs)
         if settings.sharp:
-            return classes, smoothing
+            return classes, strengths
         n_components = len(classes.weights)
     classes = _kmeans_classes(Z, noise, n_components, settings)
-    return classes, usual_smoothing(n_components)
+    return classes, np.array(USUAL_STRENGTHS)
 
 
 def _fit_table(Z: Array, noise: Array, settings: Settings) -> Solution:

@@ -14,7 +14,7 @@ from sklearn_mgmm.spatial._classes import over_pixels
 from sklearn_mgmm.spatial._em import Prior, Stopping, map_em
 from sklearn_mgmm.spatial._graph import Graph, build_graph
 from sklearn_mgmm.spatial._lookup import Fitted
-from sklearn_mgmm.spatial._votes import Smoothing, held_out_proportions, sharp_start
+from sklearn_mgmm.spatial._votes import held_out_proportions, sharp_start
 
 
 class Inference(NamedTuple):
@@ -22,16 +22,16 @@ class Inference(NamedTuple):
 
     classes: Gaussians
     noise: Array
-    smoothing: Smoothing
+    strengths: Array
     prior: Prior
     stopping: Stopping
     n_jobs: int | None
 
     def for_labels(self, Z: Array, graph: Graph) -> Array:
         """Infer the proportions as a fit does."""
-        classes, noise, smoothing, prior, stopping, n_jobs = self
+        classes, noise, strengths, prior, stopping, n_jobs = self
         proportions, _ = sharp_start(
-            Z, graph, classes, noise, smoothing, n_jobs, learn=False
+            Z, graph, classes, noise, strengths, n_jobs, learn=False
         )
         map_em(
             Z, graph, proportions, classes, noise, prior, stopping, n_jobs, learn=False
@@ -41,7 +41,7 @@ class Inference(NamedTuple):
     def for_scores(self, Z: Array, graph: Graph) -> Array:
         """Infer proportions that do not depend on the pixel's own value."""
         return held_out_proportions(
-            Z, graph, self.classes, self.noise, self.smoothing, self.n_jobs
+            Z, graph, self.classes, self.noise, self.strengths, self.n_jobs
         )
 
 

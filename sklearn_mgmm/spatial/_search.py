@@ -10,7 +10,7 @@ from sklearn_mgmm._grid import Lattice, cell_coordinates, spread
 from sklearn_mgmm._runtime import Array, thread_map
 from sklearn_mgmm.spatial._classes import kmeans, merge_clusters, one_hot, refit
 from sklearn_mgmm.spatial._graph import Graph, blur, build_graph
-from sklearn_mgmm.spatial._votes import Election, Smoothing, usual_smoothing
+from sklearn_mgmm.spatial._votes import USUAL_STRENGTHS, Election
 
 # A large image is sampled in patches: this many pixels to compare guesses on, and
 # this many pixels × classes to settle the best one on.
@@ -26,10 +26,10 @@ _LEAST_GAIN = 0.005
 
 
 class Candidate(NamedTuple):
-    """Classes and smoothing, and how well they predict."""
+    """Classes and the strengths of the polls, and how well they predict."""
 
     classes: Gaussians
-    smoothing: Smoothing
+    strengths: Array
     scores: Array  # (n_hidden,), the log-likelihood of each hidden pixel
 
 
@@ -49,7 +49,7 @@ def search(
     numbers: range,
     seed: int,
     n_jobs: int | None,
-) -> tuple[Gaussians, Smoothing]:
+) -> tuple[Gaussians, Array]:
     """Try ``numbers`` of classes until two in a row predict hidden pixels no better."""
     sample = _draw_sample(Z, lattice, noise, _TRIAL_SIZE, seed)
     best = _best_trial(sample, numbers[0], seed, n_jobs)
@@ -66,9 +66,9 @@ def search(
     Z, graph, _, hidden = _draw_sample(Z, lattice, noise, size, seed)
     election = Election(Z, graph, noise, n_components, n_jobs)
     election.weigh(best.classes)
-    election.guess(best.smoothing, hidden)
-    election.vote(best.smoothing, hidden)
-    return _improve(election, hidden, best.classes, best.smoothing, _FINAL_ROUNDS)[:2]
+    election.guess(best.strengths, hidden)
+    election.vote(best.strengths, hidden)
+    return _improve(election, hidden, best.classes, best.strengths, _FINAL_ROUNDS)[:2]
 
 
 def _draw_sample(
@@ -120,8 +120,8 @@ def _best_trial(
         election.z[:] = one_hot(labels, n_components)
         election.z[:, hidden] = 0
         classes = refit(Z, election.z, noise, None, 1)
-        smoothing = usual_smoothing(n_components)
-        return _improve(election, hidden, classes, smoothing, _TRIAL_ROUNDS)
+        strengths = np.array(USUAL_STRENGTHS)
+        return _improve(election, hidden, classes, strengths, _TRIAL_ROUNDS)
 
     trials = thread_map(attempt, _GUESS_RADII, n_jobs)
     return max(trials, key=lambda trial: trial.scores.sum())
@@ -150,17 +150,17 @@ def _improve(
     election: Election,
     hidden: Array,
     classes: Gaussians,
-    smoothing: Smoothing,
+    strengths: Array,
     n_rounds: int,
 ) -> Candidate:
-    """Learn the smoothing, vote and refit the classes, in turn."""
+    """Learn the strengths, vote and refit the classes, in turn."""
     for number in range(n_rounds):
         peaks = election.weigh(classes)
         if number % 2:
-            smoothing = election.learn(smoothing, hidden)
-        scores = (peaks + election.vote(smoothing, hidden))[hidden]
+            strengths = election.learn(strengths, hidden)
+        scores = (peaks + election.vote(strengths, hidden))[hidden]
         election.z[:, hidden] = 0
         classes = refit(
             election.Z, election.z, election.noise, classes, election.n_jobs
         )
-    return Candidate(classes, smoothing, scores)
+    return Candidate(classes, strengths, scores)

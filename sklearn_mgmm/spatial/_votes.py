@@ -1,11 +1,10 @@
 """Proportions from the votes of the surrounding pixels.
 
-A pixel's logit for a class is a bias plus, for each of three polls, a strength times
-the class's share of the votes. The pixel itself has no vote.
+A pixel's logit for a class is the sum, over three polls, of a strength times the
+class's share of the votes. The pixel itself has no vote.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -25,8 +24,9 @@ from sklearn_mgmm.spatial._graph import Graph, blur
 # adjacent pixels and a wide surround by their posteriors. Radii are in pixels.
 _NEAR, _WIDE = 0.3, 2.0
 _RADII = (_NEAR, _NEAR, _WIDE)
-# Where the strengths start, and stay if there are few pixels to learn them from.
-_USUAL_STRENGTHS = (2.0, 3.0, 5.0)
+# The mean of a unit Gaussian prior on the strengths. Few pixels, or heavy noise, say
+# little about them.
+USUAL_STRENGTHS = (2.0, 3.0, 5.0)
 # Neighbours share blur and noise as well as a class, so their votes predict a pixel's
 # value better than its class. The logits get this share; the global weights, the rest.
 _TRUST = 0.6
@@ -34,20 +34,6 @@ _TRUST = 0.6
 # and a density counts as at least this fraction of the pixel's greatest.
 _POOL, _OUTLIER = 0.5, 0.01
 _ROUNDS = 4
-# Variances of Gaussian priors. In heavy noise the hidden pixels say little about these.
-_STRENGTH_VARIANCE, _BIAS_VARIANCE = 1.0, 0.05
-
-
-class Smoothing(NamedTuple):
-    """How votes become logits."""
-
-    strengths: Array  # (3,), one for each poll
-    bias: Array  # (n_components,)
-
-
-def usual_smoothing(n_components: int) -> Smoothing:
-    """Return the smoothing that learning starts from."""
-    return Smoothing(np.array(_USUAL_STRENGTHS), np.zeros(n_components))
 
 
 class Election:
@@ -83,11 +69,11 @@ class Election:
             # Half a neighbour abstains, so that a lone vote is no landslide.
             yield self._votes, np.exp(-1 / radius) / 2
 
-    def vote(self, smoothing: Smoothing, hidden: Array) -> Array:
+    def vote(self, strengths: Array, hidden: Array, bias: Array | float = 0.0) -> Array:
         """Fill ``proportions`` and ``z``; return the log of the normaliser of ``z``."""
         logits = self.proportions
-        logits[:] = smoothing.bias[:, None]
-        for strength, poll in zip(smoothing.strengths, self.polls(hidden), strict=True):
+        logits[:] = bias
+        for strength, poll in zip(strengths, self.polls(hidden), strict=True):
             self._count(*poll, strength)
         self._softmax(logits)
         return fill_posterior(logits, self.densities, self.z, self.n_jobs)
@@ -100,7 +86,7 @@ class Election:
 
         over_pixels(run, votes.shape, self.n_jobs)
 
-    def guess(self, smoothing: Smoothing, hidden: Array) -> None:
+    def guess(self, strengths: Array, hidden: Array) -> None:
         """Start ``z`` from log-densities, pooled as widely as the votes will be.
 
         In heavy noise, the posteriors of single pixels would elect the wrong classes.
@@ -111,7 +97,7 @@ class Election:
         evidence[:, hidden] = voters[:, hidden] = 0
         self.z[:] = evidence
         turnout = np.empty_like(voters)
-        near, wide = smoothing.strengths[:2].sum(), smoothing.strengths[2]
+        near, wide = strengths[:2].sum(), strengths[2]
         for strength, radius in ((near, _NEAR), (wide, _WIDE)):
             blur(voters, self.graph, radius, turnout, 1)
             blur(evidence, self.graph, radius, self._votes, self.n_jobs)
@@ -124,7 +110,7 @@ class Election:
             lambda t: _kernels.softmax(maps, t.start, t.stop), maps.shape, self.n_jobs
         )
 
-    def learn(self, smoothing: Smoothing, hidden: Array) -> Smoothing:
+    def learn(self, strengths: Array, hidden: Array) -> Array:
         """Raise the likelihood of the hidden pixels, which have not voted."""
         shares = np.empty((len(_RADII), len(self.z), len(hidden)))
         for out, (votes, abstain) in zip(shares, self.polls(hidden), strict=True):
@@ -133,29 +119,28 @@ class Election:
         arguments = (shares, self.densities[:, hidden].astype(np.float64))
         found = minimize(
             hidden_loss,
-            np.concatenate(smoothing),
+            strengths,
             arguments,
             method="L-BFGS-B",
             jac=True,
             options={"maxiter": 8},
         )
-        return Smoothing(*np.split(found.x, [len(_RADII)]))
+        return found.x
 
 
-def hidden_loss(theta: Array, shares: Array, densities: Array) -> tuple[float, Array]:
-    """Return the negative log-posterior of strengths and biases, and its gradient."""
-    strengths, bias = np.split(theta, [len(shares)])
-    prior = np.einsum("p,pkn->kn", strengths, shares) + bias[:, None]
+def hidden_loss(
+    strengths: Array, shares: Array, densities: Array
+) -> tuple[float, Array]:
+    """Return the negative log-posterior of the strengths, and its gradient."""
+    prior = np.einsum("p,pkn->kn", strengths, shares)
     prior = np.exp(prior - prior.max(axis=0))
     prior /= prior.sum(axis=0)
     joint = prior * densities
     totals = joint.sum(axis=0)
     excess = prior - joint / totals
-    away = strengths - _USUAL_STRENGTHS
-    pulls = away / _STRENGTH_VARIANCE, bias / _BIAS_VARIANCE
-    loss = (away @ pulls[0] + bias @ pulls[1]) / 2 - np.log(totals).sum()
-    slopes = np.einsum("pkn,kn->p", shares, excess), excess.sum(axis=1)
-    return loss, np.concatenate(pulls) + np.concatenate(slopes)
+    away = strengths - USUAL_STRENGTHS
+    loss = away @ away / 2 - np.log(totals).sum()
+    return loss, away + np.einsum("pkn,kn->p", shares, excess)
 
 
 def sharp_start(
@@ -163,7 +148,7 @@ def sharp_start(
     graph: Graph,
     classes: Gaussians,
     noise: Array,
-    smoothing: Smoothing,
+    strengths: Array,
     n_jobs: int | None,
     *,
     learn: bool,
@@ -172,14 +157,14 @@ def sharp_start(
     election = Election(Z, graph, noise, len(classes.weights), n_jobs)
     nobody = np.empty(0, np.intp)
     election.weigh(classes)
-    election.guess(smoothing, nobody)
+    election.guess(strengths, nobody)
     for number in range(_ROUNDS):
-        election.vote(smoothing, nobody)
+        election.vote(strengths, nobody)
         if learn and number >= _ROUNDS - 2:  # once the votes have settled
             classes = refit(Z, election.z, noise, classes, n_jobs)
             election.weigh(classes)
-    bias = _TRUST * smoothing.bias + (1 - _TRUST) * np.log(classes.weights)
-    election.vote(Smoothing(_TRUST * smoothing.strengths, bias), nobody)
+    bias = (1 - _TRUST) * np.log(classes.weights)
+    election.vote(_TRUST * strengths, nobody, bias[:, None])
     return election.proportions, classes
 
 
@@ -188,7 +173,7 @@ def held_out_proportions(
     graph: Graph,
     classes: Gaussians,
     noise: Array,
-    smoothing: Smoothing,
+    strengths: Array,
     n_jobs: int | None,
 ) -> Array:
     """Infer each pixel's proportions from the other colour of a checkerboard alone."""
@@ -197,8 +182,8 @@ def held_out_proportions(
     result = np.empty_like(election.z)
     for colour in (graph.black, ~graph.black):
         hidden = np.flatnonzero(colour)
-        election.guess(smoothing, hidden)
+        election.guess(strengths, hidden)
         for _ in range(_ROUNDS):
-            election.vote(smoothing, hidden)
+            election.vote(strengths, hidden)
         np.copyto(result, election.proportions, where=colour)
     return result

@@ -65,9 +65,15 @@ def test_masked_volume_with_two_channels(phantom):
 
 
 def test_labels_with_no_spatial_order_are_not_smoothed(phantom):
-    X, truth = phantom((96, 96), blur=0, noise=0.25)
-    nearest_level = X[:, 2].round().clip(0, 2)
-    assert np.mean(label(X, 3) == truth) >= np.mean(nearest_level == truth) - 0.01
+    X, _ = phantom((96, 96))
+    rng = np.random.default_rng(0)
+    truth = rng.choice(3, len(X), p=[0.7, 0.2, 0.1])
+    X[:, 2] = rng.normal(truth, 0.25)
+    plain = StudentTSVGMM(3, coords=None, random_state=0).fit(X[:, 2:])
+    model = StudentTSVGMM(3, random_state=0).fit(X)
+    assert np.mean(model.labels_ == truth) >= np.mean(plain.labels_ == truth) - 0.01
+    X[:, 2] = rng.permutation(X[:, 2])
+    assert model.score(X) >= plain.score(X[:, 2:]) - 0.03
 
 
 def test_a_rare_class_in_a_large_image_is_found(phantom):

@@ -128,7 +128,7 @@ def test_proportions_step_is_the_constrained_maximum(student, tightness):
 
 def test_gradient_of_the_hidden_loss():
     rng = np.random.default_rng(0)
-    theta, data = rng.normal(size=7), (rng.random((3, 4, 50)), rng.random((4, 50)))
+    theta, data = rng.normal(size=3), (rng.random((3, 4, 50)), rng.random((4, 50)))
     numeric = optimize.approx_fprime(theta, lambda t: _votes.hidden_loss(t, *data)[0])
     assert_allclose(_votes.hidden_loss(theta, *data)[1], numeric, atol=1e-4)
 
