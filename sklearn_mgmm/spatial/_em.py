@@ -71,7 +71,7 @@ def _edges(graph: Graph) -> tuple[Array, Array]:
     """Return each pixel's adjacent pixels, or else itself, and the edges by axis."""
     adjacent = graph.gaps == 1
     own = np.arange(adjacent.shape[1], dtype=np.uint32)
-    neighbours = np.where(adjacent, graph.neighbours.view(np.uint32), own)
+    neighbours = np.where(adjacent, graph.neighbours, own)
     return neighbours, np.count_nonzero(adjacent[1::2], axis=1)
 
 

@@ -22,7 +22,7 @@ class Graph(NamedTuple):
     such pixel, the neighbour is the pixel itself and the gap is 0.
     """
 
-    neighbours: Array  # (2 n_axes, n_pixels), int32
+    neighbours: Array  # (2 n_axes, n_pixels), uint32
     gaps: Array  # (2 n_axes, n_pixels), uint8
     black: Array  # (n_pixels,), the colour on a checkerboard
 
@@ -30,8 +30,8 @@ class Graph(NamedTuple):
 def build_graph(cells: Array, strides: Array) -> Graph:
     """Link increasing cells."""
     shape = (2 * len(strides) - 2, len(cells))
-    neighbours, gaps = np.empty(shape, np.int32), np.zeros(shape, np.uint8)
-    neighbours[:] = np.arange(len(cells), dtype=np.int32)
+    neighbours, gaps = np.empty(shape, np.uint32), np.zeros(shape, np.uint8)
+    neighbours[:] = np.arange(len(cells), dtype=np.uint32)
     for d, stride in enumerate(strides[:-1]):
         both = slice(2 * d, 2 * d + 2)
         _link(readonly(cells, np.int64), stride, neighbours[both], gaps[both])
@@ -67,13 +67,12 @@ def blur(
     """
     decay = np.exp(-np.arange(MARGIN + 1) / radius).astype(np.float32)
     decay[0] = 0
-    neighbours = graph.neighbours.view(np.uint32)
 
     def run(maps: range) -> None:
         # One scratch array a thread: on a large image, fresh pages cost more than sums.
         scratch = np.empty((3, values.shape[1]), np.float32)
         for k in maps:
-            _blur(values[k], neighbours, graph.gaps, decay, scratch, out[k])
+            _blur(values[k], graph.neighbours, graph.gaps, decay, scratch, out[k])
 
     n_threads = min(effective_n_jobs(n_jobs), len(values))
     shares = [range(first, len(values), n_threads) for first in range(n_threads)]

@@ -77,12 +77,12 @@ class Fitted(NamedTuple):
         ``is_image`` says whether the rows would make an image on their own.
         """
         images = np.arange(self.lattice.n_images)
-        all_known = len(images) > 1
+        all_known = False
         for size in _PROBE_SIZES:
             probe = query.take(spread(len(query.Z), size))
             places, same = self.compare(probe, images[:, None])
             if size == _PROBE_SIZES[0]:
-                all_known &= same.any(axis=0).all()
+                all_known = len(images) > 1 and bool(same.any(axis=0).all())
             possible = (same == (places >= 0)).all(axis=1)
             images, n_same = images[possible], same[possible].sum(axis=1)
         clashes = len(images) < self.lattice.n_images

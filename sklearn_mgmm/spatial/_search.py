@@ -21,6 +21,8 @@ _PATCH_SIZE = 1024
 _GUESS_RADII = (0.0, 0.4, 1.5)
 _SPARE_CLUSTERS = 6
 _TRIAL_ROUNDS, _FINAL_ROUNDS = 6, 4
+# Pixels this many standard deviations out stay visible: one would swamp the scores.
+_EXTREME = 5.0
 # Another class must gain this many nats a pixel, and two standard errors.
 _LEAST_GAIN = 0.005
 
@@ -80,6 +82,7 @@ def _draw_sample(
         keep = _choose_patches(Z, cells, strides, size, seed)
         Z, cells = Z[keep], cells[keep]
     order = np.random.default_rng(seed).permutation(len(Z))
+    order = order[(np.abs(Z[order]) < _EXTREME).all(axis=1)]
     n_hidden = max(len(Z) // 10, min(len(Z) // 4, 256))
     hidden = np.sort(order[:n_hidden])
     return Sample(Z, build_graph(cells, strides), noise, hidden)
@@ -133,7 +136,7 @@ def _first_guess(sample: Sample, n_components: int, radius: float, seed: int) ->
     if radius == 0:
         return kmeans(Z, n_components, seed)
     maps = np.ones((Z.shape[1] + 1, len(Z)), np.float32)
-    maps[1:] = Z.T
+    maps[1:] = Z.T.clip(-4 * _EXTREME, 4 * _EXTREME)
     maps[:, hidden] = 0
     blur(maps, graph, radius, maps, 1)
     surround = np.ascontiguousarray((maps[1:] / np.maximum(maps[0], 1e-4)).T, float)

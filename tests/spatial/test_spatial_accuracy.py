@@ -52,6 +52,13 @@ def test_finds_the_number_of_classes(phantom, n_classes):
     assert StudentTSVGMM(random_state=0).fit(X).n_components_ == n_classes
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_hot_pixels_do_not_spoil_the_number_of_classes(phantom, seed):
+    X, truth = phantom((96, 96), blur=6, seed=seed)
+    X[np.random.default_rng(seed).integers(len(X), size=12), 2] = 30
+    assert np.mean(label(X, "auto") == truth) > 0.97
+
+
 def test_max_components_caps_the_search(phantom):
     X, _ = phantom(n_classes=4)
     assert StudentTSVGMM(max_components=2, random_state=0).fit(X).n_components_ == 2

@@ -96,6 +96,13 @@ def test_bad_parameters_are_named(fitted, parameters, message):
         fit(X, **parameters)
 
 
+def test_values_beneath_a_mask_are_never_used(fitted):
+    model, X, _ = fitted
+    for method in fit, model.predict:
+        with pytest.raises(ValueError, match="mask"):
+            method(np.ma.masked_less(X, -0.5))
+
+
 def test_refuses_too_many_pixels_times_classes():
     with pytest.raises(ValueError, match="limit on rows × classes"):
         fit(np.broadcast_to(np.float32(0), (2**21 + 1, 3)), 256)
