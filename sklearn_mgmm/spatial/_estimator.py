@@ -110,7 +110,7 @@ n_features_in_ - n_axes)
     --------
     >>> from sklearn_mgmm import ImageFeatures, StudentTSVGMM
     >>> from sklearn_mgmm.datasets import make_phantom
-    >>> image, truth = make_phantom((96, 96), 3, blur=6, random_state=0)
+    >>> image, truth = make_phantom(n_classes=3, random_state=0)
     >>> X = ImageFeatures().fit_transform([image])
     >>> model = StudentTSVGMM(random_state=0).fit(X)
     >>> model.n_components_
