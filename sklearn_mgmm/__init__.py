@@ -1,9 +1,25 @@
 """Gaussian mixtures for images and tables, compatible with scikit-learn."""
 
 from sklearn_mgmm.features import ImageFeatures, MotionFeatures, StereoFeatures
+from sklearn_mgmm.segmentation import (
+    MixtureSegmenter,
+    RegionHierarchy,
+    RegionSegmenter,
+    segment,
+)
 from sklearn_mgmm.spatial import StudentTSVGMM
 from sklearn_mgmm.tree import MGMMTree
 
 __version__ = "0.1.0"
 
-__all__ = ["ImageFeatures", "MGMMTree", "MotionFeatures", "StereoFeatures", "StudentTSVGMM"]
+__all__ = [
+    "ImageFeatures",
+    "MGMMTree",
+    "MixtureSegmenter",
+    "MotionFeatures",
+    "RegionHierarchy",
+    "RegionSegmenter",
+    "StereoFeatures",
+    "StudentTSVGMM",
+    "segment",
+]

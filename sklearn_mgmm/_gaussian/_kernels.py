@@ -75,6 +75,20 @@ def add_sums(tile: Array, weights: Array, sums: Array) -> None:
 
 
 @routine
+def cholesky(matrix: Array) -> None:
+    """Overwrite the lower triangle of a positive-definite matrix with its factor."""
+    for a in range(len(matrix)):
+        for b in range(a + 1):
+            value = matrix[a, b]
+            for c in range(b):
+                value -= matrix[a, c] * matrix[b, c]
+            if a == b:  # Rounding must not make a pivot negative.
+                matrix[a, a] = np.sqrt(max(value, 1e-15 * matrix[a, a]))
+            else:
+                matrix[a, b] = value / matrix[b, b]
+
+
+@routine
 def _bound(tile: Array, peaks: Array, means: Array, spans: Array, out: Array) -> None:
     """Bound each component's log-density over the box that holds a tile."""
     for k in range(len(peaks)):

@@ -105,8 +105,8 @@ class MGMMTree(DerivedModels):
 
     References
     ----------
-    R. Wilson, "MGMM: Multiresolution Gaussian mixture models for computer
-    vision", 2000.
+    R. Wilson, "Multiresolution Gaussian mixture models: theory and applications",
+    University of Warwick report CS-RR-371, 2000.
 
     Examples
     --------

@@ -8,7 +8,7 @@ classes only the log-odds matter, and they are one quadratic form in [1, x].
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._kernels import TILE, add_sums
+from sklearn_mgmm._gaussian._kernels import TILE, add_sums, cholesky
 from sklearn_mgmm._gaussian._moments import ROUNDING
 from sklearn_mgmm._gaussian._niw import EXTRA_DOF
 from sklearn_mgmm._runtime import Array, kernel, routine
@@ -60,13 +60,9 @@ def _posterior(sums: Array, prior: Array, noise: Array, out: Array) -> None:
     size = len(out)
     for a in range(size):
         for b in range(a + 1):
-            value = sums[a, b] + prior[a, b] + (sums[0, 0] * noise[a] if a == b else 0)
-            for c in range(b):
-                value -= out[a, c] * out[b, c]
-            if a == b:
-                out[a, a] = np.sqrt(max(value, ROUNDING * prior[a, a]))
-            else:
-                out[a, b] = value / out[b, b]
+            out[a, b] = sums[a, b] + prior[a, b]
+        out[a, a] += sums[0, 0] * noise[a]
+    cholesky(out)
     for b in range(size):
         out[b, b] = 1 / out[b, b]
         for a in range(b + 1, size):

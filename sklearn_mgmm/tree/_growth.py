@@ -1,5 +1,6 @@
 """Best-first growth of the tree."""
 
+import threading
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -73,7 +74,7 @@ def grow(
         if limit is not None:
             # The later of these may yet be pushed out by children of the earlier.
             settled = len(splits) - len(batch) // 2
-            batch = batch[: 2 * max((limit - settled) // 3, 1)]
+            batch = batch[: 2 * max((limit - settled + 1) // 2, 1)]
 
     nodes = [root, *(child for node in splits for child in node.children)]
     first_child = {node: 2 * i + 1 for i, node in enumerate(splits)}
@@ -103,7 +104,7 @@ def _try_splits(
     crisp: bool,
 ) -> None:
     """Find and score the best split of each node."""
-    padded_noise = np.append(0.0, noise)
+    padded_noise, streams = np.append(0.0, noise), threading.local()
 
     def search(node: _Node) -> tuple[_Node, Array, float] | None:
         node.tried = True
@@ -118,7 +119,7 @@ def _try_splits(
             int(settings.n_sweeps),
             not crisp,
             logistic,
-            np.random.default_rng([settings.seed, node.path]),
+            _generator(streams, settings.seed, node.path),
         )
         node.children = tuple(
             _Node(2 * node.path + side, *keep_positive(node.rows, weights))
@@ -137,3 +138,16 @@ def _try_splits(
         )
         for node, gain, cost in zip(nodes, *scores, strict=True):
             node.gain, node.cost = float(gain), float(cost)
+
+
+def _generator(streams: threading.local, seed: int, path: int) -> np.random.Generator:
+    """Return this thread's generator, rewound to the start of a node's own stream.
+
+    Handing Numba a new generator would take longer than splitting a small node.
+    """
+    if not hasattr(streams, "rng"):
+        streams.rng = np.random.Generator(np.random.Philox(0))
+        streams.start = streams.rng.bit_generator.state
+    streams.start["state"]["key"][:] = seed, hash(path)
+    streams.rng.bit_generator.state = streams.start
+    return streams.rng

@@ -1,0 +1,73 @@
+"""What is measured at each pixel: the look of regions, and the contrast of borders."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from sklearn_mgmm._runtime import Array
+
+# A step in a or b counts double a step in L, which shading changes as well.
+_CHANNEL_WEIGHTS = np.array([1, 2, 2], np.float32)[:, None, None]
+# Added to the variances of ``Cues.look``: differences within these do not count.
+LOOK_VARIANCE = np.array([6.0, 2, 2, 4, 2, 3, 10, 10])
+
+
+class Cues(NamedTuple):
+    """Planes of the working copy."""
+
+    colors: Array  # (3, H, W), Lab with the noise smoothed away
+    look: Array  # (8, H, W): three of colour, three of texture, two of orientation
+    contrast: Array  # (H, W)
+
+
+def _blur(planes: Array, sigma: float) -> Array:
+    return gaussian_filter(planes, sigma, mode="nearest", truncate=3, axes=(-2, -1))
+
+
+def _slopes(planes: Array) -> tuple[Array, Array]:
+    padded = np.pad(planes, [(0, 0), (1, 1), (1, 1)], mode="edge") / 2
+    return (
+        padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2],
+        padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1],
+    )
+
+
+def _energy(planes: Array) -> Array:
+    across, down = _slopes(planes)
+    return across * across + down * down
+
+
+def measure(lab: Array) -> Cues:
+    """Measure colour, texture and contrast on Lab planes of shape (3, H, W)."""
+    fine, coarse = _blur(lab, 0.9), _blur(lab, 2.5)
+    fine_energy, coarse_energy = _energy(fine), _energy(coarse)
+
+    detail = abs(lab[0] - fine[0]), np.sqrt(fine_energy.sum(axis=0))
+    speckle = np.log(0.2 + np.sqrt(fine_energy[1] + fine_energy[2]))
+    texture = (
+        10 * np.log(0.4 + _blur(np.stack(detail), 2)),
+        10 * _blur(speckle[None], 2),
+    )
+    # Stripes point one way: the structure tensor's doubled angle, times its coherence.
+    (x,), (y,) = _slopes(fine[:1])
+    tensor = _blur(np.stack([fine_energy[0], x * x - y * y, 2 * x * y]), 3)
+    orientation = 10 * tensor[1:] / (tensor[0] + 1)
+
+    weights = _CHANNEL_WEIGHTS**2
+    sharp = np.sqrt((weights * fine_energy).sum(axis=0))
+    step = sharp + 2 * np.sqrt((weights * coarse_energy).sum(axis=0))
+    # An edge amid others, as in foliage, is seldom an object's.
+    salience = step / (np.sqrt(_blur(step, 8)) + 0.5)
+    # The share of the local variance that one step explains, as between half discs.
+    variance = np.maximum(_blur(lab * lab, 2.5) - coarse * coarse, 0)
+    purity = 2.5 * np.sqrt((coarse_energy / (variance + 6 / weights)).sum(axis=0))
+    turn = np.sqrt(_energy(_blur(orientation, 3)).sum(axis=0))
+    # A crisp edge stands out from the gradients right beside it.
+    crispness = sharp / (_blur(sharp, 4) + 1)
+    contrast = 0.9 + salience + 0.15 * sharp + 3 * purity + 10 * turn + 4 * crispness
+
+    # In the logarithm, a shadow shifts a surface's lightness without narrowing it.
+    lightness = 25 * np.log(np.maximum(fine[:1], 0) + 8)
+    look = np.concatenate([lightness, lab[1:], *texture, orientation])
+    return Cues(fine, look, contrast)
