@@ -16,15 +16,16 @@ from sklearn_mgmm.segmentation._hierarchy import RegionHierarchy
 from sklearn_mgmm.segmentation._merging import joining_levels, merge_pieces
 from sklearn_mgmm.segmentation._working import (
     WORKING_AREA,
+    contrast_gain,
     halve,
     resample_labels,
     working_copy,
 )
 
 # The leaves of each tree. The first draws the borders; the others see the image halved.
-_N_LEAVES = (120, 60, 60, 60, 60, 60)
+_N_LEAVES = (120, 60, 60, 60, 60, 60, 60)
 # The weights of divergence, size, border length, contrast and straightness in a merge.
-_POWERS = np.array([1.4, 1.0, -0.55, 2.4, 1.2])
+_POWERS = np.array([1.4, 1.0, -0.4, 2.7, 1.5])
 # Even the most ragged border counts as this straight.
 _LEAST_STRAIGHTNESS = 0.15
 # The vote is a mean of exp(level / _SOFTNESS), between the mean level and the greatest.
@@ -32,7 +33,10 @@ _SOFTNESS = 2.5
 # The vote also merges small regions sooner, as the trees disagree most about those.
 _VOTE_POWERS = np.array([0.0, 0.17, 0.0, _SOFTNESS])
 # The level of the default cut.
-_DEFAULT_LEVEL = 15.2
+_DEFAULT_LEVEL = 15.35
+# Without colour every merge is cheaper, so the cut is lower by this much. The allowance
+# fades as the spread of a and b passes this value.
+_GREY_ALLOWANCE, _GREY_SPREAD = 1.5, 1.5
 # A pixel of an icon counts as at most this many, or its noise would make regions.
 _MOST_PER_PIXEL = 16
 # Levels are kept within this of the default, so that their exponentials are safe.
@@ -54,16 +58,19 @@ def build_hierarchy(
         empty = np.full(valid.shape, -1, np.int32)
         return RegionHierarchy(empty, np.empty((0, 2), np.intp), np.empty(0))
     planes, seen = working_copy(lab, valid)
-    cues = measure(planes)
+    gain = contrast_gain(planes)
+    if gain > 1:
+        planes[0] -= planes[0].min()
+    cues = measure(gain * planes)
     halved = Cues(halve(cues.colors), cues.look[:, ::2, ::2], halve(cues.contrast))
     seen_halved = halve(seen.astype(np.float32)) > 0
 
     area = min(WORKING_AREA, _MOST_PER_PIXEL * valid.size)
 
     def run(number: int) -> _Voter:
-        view = (halved, seen_halved) if number else (cues, seen)
+        view, mask = (halved, seen_halved) if number else (cues, seen)
         return _merge_leaves(
-            *view, area, _N_LEAVES[number], seed + number, erode=not number
+            view, mask, area, _N_LEAVES[number], seed + number, erode=not number
         )
 
     voters = thread_map(run, range(len(_N_LEAVES)), n_jobs)
@@ -72,11 +79,15 @@ def build_hierarchy(
     zoom = float(np.sqrt(valid.size / seen.size))
     window = 2 * int(zoom / 2) + 1
     colors = uniform_filter(lab, (window, window, 1))
+    colors *= gain
     seeds = resample_labels(voters[0].seeds, valid.shape)
     pieces = _pieces.grow_pieces(seeds, colors, valid, zoom)
     del colors, seeds
     merges, levels = _vote(pieces, voters, area)
-    return RegionHierarchy(pieces, merges, np.exp(levels - _DEFAULT_LEVEL))
+    pieces[~valid] = -1
+    spread = np.sqrt(cues.colors[1:, seen].var(axis=1).sum())
+    default = _DEFAULT_LEVEL - _GREY_ALLOWANCE * np.exp(-spread / _GREY_SPREAD)
+    return RegionHierarchy(pieces, merges, np.exp(levels - default))
 
 
 def _merge_leaves(
@@ -84,7 +95,7 @@ def _merge_leaves(
 ) -> _Voter:
     """Cut the image by one tree, and merge the pieces."""
     seeds = _pieces.leaf_map(cues.colors, valid, n_leaves, seed)
-    seeds = _pieces.off_frame(_pieces.cores(seeds) if erode else seeds)
+    seeds = _pieces.cores(seeds) if erode else seeds
     pieces = _pieces.grow_pieces(seeds, np.moveaxis(cues.colors, 0, -1), valid)
     borders, pixel = find_borders(pieces), area / valid.size
     lengths = borders.lengths()

@@ -10,7 +10,7 @@ from sklearn_mgmm._runtime import Array
 # A step in a or b counts double a step in L, which shading changes as well.
 _CHANNEL_WEIGHTS = np.array([1, 2, 2], np.float32)[:, None, None]
 # Added to the variances of ``Cues.look``: differences within these do not count.
-LOOK_VARIANCE = np.array([6.0, 2, 2, 4, 2, 3, 10, 10])
+LOOK_VARIANCE = np.array([20.0, 2, 2, 4, 1, 4, 4, 4])
 
 
 class Cues(NamedTuple):
@@ -40,8 +40,8 @@ def _energy(planes: Array) -> Array:
 
 def measure(lab: Array) -> Cues:
     """Measure colour, texture and contrast on Lab planes of shape (3, H, W)."""
-    fine, coarse = _blur(lab, 0.9), _blur(lab, 2.5)
-    fine_energy, coarse_energy = _energy(fine), _energy(coarse)
+    fine = _blur(lab, 0.9)
+    fine_energy, coarse_energy = _energy(fine), _energy(_blur(lab, 2.5))
 
     detail = abs(lab[0] - fine[0]), np.sqrt(fine_energy.sum(axis=0))
     speckle = np.log(0.2 + np.sqrt(fine_energy[1] + fine_energy[2]))
@@ -59,13 +59,10 @@ def measure(lab: Array) -> Cues:
     step = sharp + 2 * np.sqrt((weights * coarse_energy).sum(axis=0))
     # An edge amid others, as in foliage, is seldom an object's.
     salience = step / (np.sqrt(_blur(step, 8)) + 0.5)
-    # The share of the local variance that one step explains, as between half discs.
-    variance = np.maximum(_blur(lab * lab, 2.5) - coarse * coarse, 0)
-    purity = 2.5 * np.sqrt((coarse_energy / (variance + 6 / weights)).sum(axis=0))
-    turn = np.sqrt(_energy(_blur(orientation, 3)).sum(axis=0))
     # A crisp edge stands out from the gradients right beside it.
-    crispness = sharp / (_blur(sharp, 4) + 1)
-    contrast = 0.9 + salience + 0.15 * sharp + 3 * purity + 10 * turn + 4 * crispness
+    crispness = (2 * sharp + 0.4 * step) / (_blur(sharp, 4) + 1)
+    turn = np.sqrt(_energy(_blur(orientation, 3)).sum(axis=0))
+    contrast = 0.4 + salience + crispness + 7 * turn
 
     # In the logarithm, a shadow shifts a surface's lightness without narrowing it.
     lightness = 25 * np.log(np.maximum(fine[:1], 0) + 8)

@@ -1,6 +1,7 @@
 """Small connected pieces of an image, from the leaves of a tree."""
 
 import numpy as np
+from scipy.ndimage import maximum_filter, minimum_filter
 from skimage.measure import label
 
 from sklearn_mgmm._runtime import Array, kernel, readonly
@@ -10,9 +11,8 @@ from sklearn_mgmm.tree import MGMMTree
 # A tree sees this many pixels a leaf, with these variances in x, y, L, a and b.
 _PIXELS_PER_LEAF = 85
 _PIXEL_VARIANCE = (0.1, 0.1, 2.0, 1.0, 1.0)
-# A piece grows from at least this many pixels, outside this share of the shorter side.
+# A piece grows from at least this many pixels.
 _LEAST_SEED = 9
-_MARGIN = 0.0125
 # In a flood, an e-fold colour difference costs as much as this many pixels of travel.
 _COLOR_COST = 2.5
 _N_PRIORITIES, _PRIORITIES_A_PIXEL = 256, 4
@@ -48,27 +48,24 @@ def cores(labels: Array) -> Array:
     return labels * keep
 
 
-def off_frame(labels: Array) -> Array:
-    """Set to 0 a margin, where scanners and codecs leave lines."""
-    margin = round(_MARGIN * min(labels.shape))
-    inner = tuple(slice(margin, length - margin) for length in labels.shape)
-    return np.pad(labels[inner], margin)
-
-
 def grow_pieces(seeds: Array, colors: Array, valid: Array, zoom: float = 1.0) -> Array:
     """Grow the connected parts of ``seeds`` until they cover the valid pixels.
 
     ``colors`` has shape (H, W, 3), and ``zoom`` is the pixels to a working pixel along
-    an axis. The pieces are numbered from 0, and invalid pixels are -1.
+    an axis. The pieces are numbered from 0, and invalid pixels are -1, except that
+    pieces run on through gaps of up to two pixels, such as dead pixels and scratches.
     """
-    parts = label(seeds * valid, connectivity=1)
-    large = np.bincount(parts.ravel()) >= _LEAST_SEED * zoom**2
+    passable = valid if valid.all() else minimum_filter(maximum_filter(valid, 3), 3)
+    parts = label(seeds * passable, connectivity=1)
+    large = (
+        np.bincount(parts[valid], minlength=parts.max() + 1) >= _LEAST_SEED * zoom**2
+    )
     large[0] = False
     pieces = np.where(large, np.cumsum(large) - 1, -1).astype(np.int32)[parts]
     del parts
     if not large.any():
-        return valid.astype(np.int32) - 1
-    pending = valid & (pieces < 0)
+        return passable.astype(np.int32) - 1
+    pending = passable & (pieces < 0)
     flat_colors = readonly(colors, np.float32).reshape(-1, 3)
     n_entries = 4 * int(np.count_nonzero(pending))
     _flood(

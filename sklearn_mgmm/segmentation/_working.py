@@ -14,12 +14,18 @@ WORKING_AREA = 481 * 321
 _MAX_SMOOTH_ZOOM = 3.0
 # An icon is enlarged to this area in square blocks.
 _LEAST_AREA = 160 * 160
+# Scanners and codecs leave lines on the frame, within this share of the shorter side.
+_MARGIN = 0.015
+# Ranges in Lab: of a dull photograph, and of one colour after resampling.
+_DULL_RANGE = 40.0
+_ROUNDING_RANGE = 1e-3
 
 
 def working_copy(lab: Array, valid: Array) -> tuple[Array, Array]:
     """Resample Lab (H, W, 3), which is 0 where invalid. Return planes and a mask.
 
     Invalid pixels take the nearest valid colour, so that filters see no edge there.
+    The margin mirrors the pixels inside it.
     """
     zoom = min(np.sqrt(WORKING_AREA / valid.size), _MAX_SMOOTH_ZOOM)
     method = Image.Resampling.HAMMING
@@ -35,7 +41,19 @@ def working_copy(lab: Array, valid: Array) -> tuple[Array, Array]:
     seen = coverage > 0
     colors = np.dstack([resize(lab[..., channel]) for channel in range(3)])
     colors = fill_invalid(colors / np.where(seen, coverage, 1)[..., None], seen)
-    return np.moveaxis(colors, -1, 0).copy(), seen
+    margin = round(_MARGIN * min(height, width))
+    inner = np.moveaxis(
+        colors[margin : height - margin, margin : width - margin], -1, 0
+    )
+    return np.pad(
+        inner, [(0, 0), (margin, margin), (margin, margin)], "reflect"
+    ).copy(), seen
+
+
+def contrast_gain(planes: Array) -> float:
+    """Return the factor that gives a faint image the range of a dull photograph."""
+    extent = float(np.ptp(planes, axis=(1, 2)).max())
+    return max(_DULL_RANGE / extent, 1.0) if extent > _ROUNDING_RANGE else 1.0
 
 
 def halve(planes: Array) -> Array:

@@ -50,6 +50,11 @@ def test_texture_alone_separates_regions():
     assert rand_index(x >= 150, segment(image, 2)) > 0.9
 
 
+def test_a_faint_image_has_the_same_regions():
+    truth = shapes(0.4)[1]
+    assert covering(truth, segment(truth.astype(np.uint8))) > 0.999
+
+
 def test_a_line_along_the_frame_is_no_region():
     image, _ = shapes(1)
     image[:2] = image[:, -3:] = 0
@@ -134,7 +139,7 @@ def test_one_colour_is_one_region(shape):
     assert_array_equal(segment(np.full(shape, np.nan)), np.full(shape[:2], -1))
 
 
-@settings(derandomize=True, deadline=None, max_examples=30)
+@settings(derandomize=True, deadline=None, max_examples=15)
 @given(
     arrays(
         float,

@@ -1,0 +1,57 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+import sklearn_mgmm
+
+ROOT = Path(sklearn_mgmm.__file__).parent
+# A part may import only from itself and from later lines.
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"__init__", "plot", "motion"},
+    {"segmentation", "_pipeline"},
+    {"tree", "spatial", "features"},
+    {"metrics", "io", "datasets"},
+    {"_gaussian", "_grid"},
+    {"_simd", "_validation"},
+    {"_runtime"},
+]
+RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            names = [a.name for a in node.names] if isinstance(node, ast.Import) else []
+        for package, *rest in (name.split(".") for name in names):
+            if package == "sklearn_mgmm":
+                yield rest[0] if rest and rest[0] in RANK else "__init__"
+
+
+def test_imports_go_one_way():
+    for path in ROOT.rglob("*.py"):
+        part = Path(path.relative_to(ROOT).parts[0]).stem
+        for other in set(imported_parts(path)) - {part}:
+            assert RANK[other] > RANK[part], f"{path} imports {other}"
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [
+        ("ImageFeatures", "features._image_features"),
+        ("MGMMTree", "tree._estimator"),
+        ("MixtureSegmenter", "segmentation._mixture_segmenter"),
+        ("MotionFeatures", "features._pair_features"),
+        ("RegionHierarchy", "segmentation._hierarchy"),
+        ("RegionSegmenter", "segmentation._region_segmenter"),
+        ("StereoFeatures", "features._pair_features"),
+        ("StudentTSVGMM", "spatial._estimator"),
+    ],
+)
+def test_classes_stay_where_pickles_look_for_them(name, module):
+    assert getattr(sklearn_mgmm, name).__module__ == f"sklearn_mgmm.{module}"

@@ -1,0 +1,136 @@
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+import sklearn
+from distributed import Client, LocalCluster
+from numpy.testing import assert_array_equal
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_mgmm import (
+    ImageFeatures,
+    MGMMTree,
+    MixtureSegmenter,
+    RegionSegmenter,
+    StudentTSVGMM,
+    segment,
+)
+from sklearn_mgmm._runtime import blocks, kernel, thread_map
+from sklearn_mgmm.datasets import make_phantom
+
+IMAGE, TRUTH = make_phantom((48, 64), 3, noise=0.3, blur=6, random_state=0)
+X = ImageFeatures().fit_transform([IMAGE])
+
+
+def everything(image=IMAGE, rows=X):
+    return np.concatenate(
+        [
+            MGMMTree(random_state=0, n_jobs=2).fit(rows).score_samples(rows),
+            StudentTSVGMM(3, random_state=0, n_jobs=2).fit(rows).score_samples(rows),
+            segment(image, n_jobs=2).ravel(),
+        ]
+    )
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return everything()
+
+
+def test_blocks_cover_the_range():
+    assert blocks(7, 3) == [slice(0, 3), slice(3, 6), slice(6, 7)]
+
+
+def test_an_interrupt_cancels_the_tasks_not_started():
+    started = []
+
+    def task(number):
+        started.append(number)
+        if number == 0:
+            raise KeyboardInterrupt
+        threading.Event().wait(0.01)
+
+    with pytest.raises(KeyboardInterrupt):
+        thread_map(task, range(1000), 2)
+    assert len(started) < 1000
+
+
+def test_a_kernel_runs_where_nothing_can_be_cached():
+    scope = {}
+    exec("def double(x): return 2 * x", scope)  # It has no file to cache beside.
+    assert kernel(scope["double"])(21) == 42
+
+
+def test_importing_compiles_nothing_and_needs_no_extra(tmp_path):
+    code = (
+        "import sys, sklearn_mgmm, sklearn_mgmm.cli, sklearn_mgmm.plot;"
+        "assert not {'matplotlib', 'dask'} & set(sys.modules)"
+    )
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_concurrent_threads_agree(expected):
+    with ThreadPoolExecutor(3) as pool:
+        for result in pool.map(everything, [IMAGE] * 3):
+            assert_array_equal(result, expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_agrees(expected):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(everything).get(timeout=120), expected)
+
+
+def test_workers_with_memory_mapped_input_agree(expected):
+    parallel = joblib.Parallel(2, max_nbytes=0)
+    for result in parallel(joblib.delayed(everything)(IMAGE, X) for _ in range(2)):
+        assert_array_equal(result, expected)
+
+
+def test_a_dask_cluster_gives_the_same_results():
+    images, maps = [IMAGE, IMAGE.T], [TRUTH, TRUTH.T]
+    segmenter = MixtureSegmenter(StudentTSVGMM(random_state=0))
+
+    def run(n_jobs):
+        search = GridSearchCV(
+            segmenter, {"model__n_components": [2, 3]}, cv=2, n_jobs=n_jobs
+        )
+        scores = search.fit(images, maps).cv_results_["mean_test_score"]
+        return [scores, *RegionSegmenter(n_jobs=n_jobs).predict(images)]
+
+    cluster = LocalCluster(
+        n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, Client(cluster) as client, joblib.parallel_config(backend="dask"):
+        spread = run(-1)
+        assert sum(
+            client.run(lambda dask_worker: dask_worker.state.executed_count).values()
+        )
+    for ours, theirs in zip(run(None), spread, strict=True):
+        assert_array_equal(ours, theirs)
+
+
+def test_weights_can_be_routed():
+    weights = np.arange(len(X)) % 3
+    with sklearn.config_context(enable_metadata_routing=True):
+        tree = MGMMTree(random_state=0).set_fit_request(sample_weight=True)
+        tree.set_score_request(sample_weight=True)
+        pipe = make_pipeline(
+            StandardScaler().set_fit_request(sample_weight=False), tree
+        )
+        search = GridSearchCV(pipe, {"mgmmtree__max_leaf_nodes": [1]}, cv=KFold(2))
+        fitted = search.fit(X, sample_weight=weights).best_estimator_
+    assert fitted[0].inverse_transform(fitted[1].means_)[0] == pytest.approx(
+        np.average(X, axis=0, weights=weights)
+    )
