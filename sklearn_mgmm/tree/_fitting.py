@@ -10,7 +10,7 @@ from sklearn_mgmm._gaussian._columns import SURVEY_SIZE, Columns, describe_colum
 from sklearn_mgmm._gaussian._density import expectation
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._criteria import component_parameters
-from sklearn_mgmm.tree._growth import Settings, grow
+from sklearn_mgmm.tree._growth import Settings, grow, regrow
 from sklearn_mgmm.tree._refinement import EStep, refine
 from sklearn_mgmm.tree._rows import distinct_rows, spread_sample, thin_groups
 
@@ -23,6 +23,10 @@ _SAMPLE_RATE = 1 / 16
 _SAMPLE_ROWS = 8192
 _ROWS_PER_PARAMETER = 12
 _PROBE_ROWS_PER_LEAF = 300
+# Refined leaves are tried again this often, while rows × leaves is below this. With
+# more rows, growth has the evidence to find every split the first time.
+_REGROWTHS = 3
+_REGROWTH_WORK = 2**25
 
 
 class Fit(NamedTuple):
@@ -76,7 +80,16 @@ def fit_tree(
 
     if settings.refine:
         on_sample = e_step(max(_SAMPLE_RATE, _SAMPLE_ROWS / len(Z)))
-        tree, n_iter, converged = refine(tree, on_sample, e_step(1), noise, settings)
+        on_all = e_step(1)
+        tree, n_iter, converged = refine(tree, on_sample, on_all, noise, settings)
+        for _ in range(_REGROWTHS):
+            n_leaves = len(tree.leaves)
+            if n_leaves in (1, settings.max_leaf_nodes) or n_leaves * len(Z) > _REGROWTH_WORK:
+                break
+            if (larger := regrow(tree, Z, weights, noise, settings)) is None:
+                break
+            tree, passes, converged = refine(larger, None, on_all, noise, settings)
+            n_iter += passes
         if settings.verbose:
             print(f"Kept {len(tree.leaves)} leaves after {n_iter} passes of EM.")
     row_groups = np.zeros(len(used), np.min_scalar_type(n_grown))

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csc_array, vstack
 from sklearn.utils import Bunch
 
-from sklearn_mgmm._gaussian._density import mirror
+from sklearn_mgmm._gaussian._density import mirror, posterior
 from sklearn_mgmm._gaussian._moments import from_sums
-from sklearn_mgmm._runtime import Array, readonly, thread_map
+from sklearn_mgmm._runtime import Array, blocks, readonly, thread_map
 from sklearn_mgmm.tree._criteria import score_splits
 from sklearn_mgmm.tree._gibbs import CHAIN_ROWS, find_split, keep_positive, row_sums
-from sklearn_mgmm.tree._nodes import LEAF, best_first, build_tree
+from sklearn_mgmm.tree._nodes import LEAF, best_first, build_tree, graft, node_gaussians
 
-_LOGISTIC_POOL = 32 * CHAIN_ROWS
+# Regrowth holds this many responsibilities at a time, and drops those below this.
+_BLOCK_VALUES = 2**21
+_LEAST_SHARE = 1e-5
 
 
 class Settings(NamedTuple):
@@ -57,7 +60,7 @@ def grow(
     child. That cuts tails off, but gives more compact leaves under a tight limit.
     """
     Z, limit = readonly(Z), settings.max_leaf_nodes
-    logistic = np.random.default_rng(settings.seed).logistic(size=_LOGISTIC_POOL)
+    logistic = _logistic_pool(settings.seed)
     root = _Node(1, np.arange(len(Z)), np.array(weights))
 
     def margin(node: _Node) -> float:
@@ -90,9 +93,53 @@ def grow(
     groups = np.empty(len(Z), np.intp)
     for label, leaf in enumerate(leaves):
         groups[leaf.rows] = label
-    sums = mirror(np.array([row_sums(Z, leaf.rows, leaf.weights) for leaf in leaves]))
     gain, cost = np.array([(node.gain, node.cost) for node in nodes]).T
-    return build_tree(children, gain, cost, from_sums(sums, noise)), groups
+    return build_tree(children, gain, cost, from_sums(_sums(Z, leaves), noise)), groups
+
+
+def regrow(
+    tree: Bunch, Z: Array, weights: Array, noise: Array, settings: Settings
+) -> Bunch | None:
+    """Split once more the refined leaves for which that pays, if there are any.
+
+    A row of clusters can look like one Gaussian until EM has taken its ends away.
+    """
+    leaves = node_gaussians(tree, tree.leaves)
+    found = []
+    for block in blocks(len(Z), _BLOCK_VALUES // len(tree.leaves) + 1):
+        proba = posterior(Z[block], leaves, settings.n_jobs, proba=True)[1]
+        proba[proba < _LEAST_SHARE] = 0
+        found.append(csc_array(proba * weights[block, None]))
+    shares = vstack(found, format="csc")
+    rows = np.split(shares.indices.astype(np.intp), shares.indptr[1:-1])
+    masses = np.split(shares.data, shares.indptr[1:-1])
+    # A path of the right depth, with the node's number for turns, is as good a seed.
+    nodes = [
+        _Node(2**depth + number % 2**depth, *members)
+        for depth, number, *members in zip(
+            tree.depth[tree.leaves].tolist(), tree.leaves.tolist(), rows, masses, strict=True
+        )
+    ]
+    Z = readonly(Z)
+    _try_splits(nodes, Z, noise, _logistic_pool(settings.seed), settings, crisp=False)
+
+    gain, cost = np.array([(node.gain, node.cost) for node in nodes]).T
+    margins = gain - settings.split_penalty * cost
+    room = (settings.max_leaf_nodes or 2 * len(nodes)) - len(nodes)
+    chosen = np.argsort(-margins, kind="stable")[: min(room, (margins > 0).sum())]
+    if not len(chosen):
+        return None
+    new = _sums(Z, [child for label in chosen for child in nodes[label].children])
+    children = from_sums(new, noise)._replace(weights=new[:, 0, 0] / shares.sum())
+    return graft(tree, chosen, gain[chosen], cost[chosen], children)
+
+
+def _logistic_pool(seed: int) -> Array:
+    return np.random.default_rng(seed).logistic(size=32 * CHAIN_ROWS)
+
+
+def _sums(Z: Array, nodes: list[_Node]) -> Array:
+    return mirror(np.array([row_sums(Z, node.rows, node.weights) for node in nodes]))
 
 
 def _try_splits(

@@ -114,3 +114,17 @@ def keep_leaves(tree: Bunch, kept: Array, leaves: Gaussians) -> Bunch:
         children[node] = left, right = heir[children[node]]
         heir[node] = max(left, right) if LEAF in (left, right) else node
     return _subtree(tree, children, heir == np.arange(len(heir)), leaves)
+
+
+def graft(
+    tree: Bunch, labels: Array, gain: Array, cost: Array, children: Gaussians
+) -> Bunch:
+    """Split the leaves with the given labels. ``children`` has two for each, in turn."""
+    n_new, split = 2 * len(labels), tree.leaves[labels]
+    pairs = np.vstack([child_pairs(tree), np.full((n_new, 2), LEAF)])
+    pairs[split] = len(tree.parent) + np.arange(n_new).reshape(-1, 2)
+    scores = np.pad([tree.gain, tree.cost], [(0, 0), (0, n_new)])
+    scores[:, split] = gain, cost
+    kept = node_gaussians(tree, np.delete(tree.leaves, labels))
+    leaves = Gaussians(*map(np.concatenate, zip(kept, children, strict=True)))
+    return build_tree(pairs, scores[0], scores[1], leaves)
