@@ -82,9 +82,12 @@ def fit_tree(
         on_sample = e_step(max(_SAMPLE_RATE, _SAMPLE_ROWS / len(Z)))
         on_all = e_step(1)
         tree, n_iter, converged = refine(tree, on_sample, on_all, noise, settings)
-        for _ in range(_REGROWTHS):
+        for _ in range(_REGROWTHS if Z.size else 0):
             n_leaves = len(tree.leaves)
-            if n_leaves in (1, settings.max_leaf_nodes) or n_leaves * len(Z) > _REGROWTH_WORK:
+            if (
+                n_leaves == settings.max_leaf_nodes
+                or n_leaves * len(Z) > _REGROWTH_WORK
+            ):
                 break
             if (larger := regrow(tree, Z, weights, noise, settings)) is None:
                 break

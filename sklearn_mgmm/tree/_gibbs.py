@@ -346,7 +346,7 @@ def find_split(
         if not last:
             _odds_form(pair, model, rng, estimated, forms)
             fit, _ = _soften(chain, forms, work, pair, shares)
-            if fit > highest:
+            if fit > highest + 1e-4:  # Rounding must not choose between equal fits.
                 highest = fit
                 _blend(best, pair, 1.0)
 

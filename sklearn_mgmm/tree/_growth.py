@@ -1,7 +1,9 @@
 """Best-first growth of the tree."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from sklearn.utils import Bunch
 from sklearn_mgmm._gaussian._density import mirror, posterior
 from sklearn_mgmm._gaussian._moments import from_sums
 from sklearn_mgmm._runtime import Array, blocks, readonly, thread_map
-from sklearn_mgmm.tree._criteria import score_splits
+from sklearn_mgmm.tree._criteria import score_leaves, score_splits
 from sklearn_mgmm.tree._gibbs import CHAIN_ROWS, find_split, keep_positive, row_sums
 from sklearn_mgmm.tree._nodes import LEAF, best_first, build_tree, graft, node_gaussians
 
@@ -69,7 +71,7 @@ def grow(
     batch = [root] if limit != 1 else []
     splits: list[_Node] = []
     while batch:
-        _try_splits(batch, Z, noise, logistic, settings, crisp)
+        _try_splits(batch, Z, noise, logistic, settings, score_splits, crisp)
         splits = list(best_first(root, margin, lambda node: node.children, limit))
         # The children of the last split that the limit allows cannot be split.
         open_splits = splits[:-1] if len(splits) + 1 == limit else splits
@@ -117,11 +119,16 @@ def regrow(
     nodes = [
         _Node(2**depth + number % 2**depth, *members)
         for depth, number, *members in zip(
-            tree.depth[tree.leaves].tolist(), tree.leaves.tolist(), rows, masses, strict=True
+            tree.depth[tree.leaves].tolist(),
+            tree.leaves.tolist(),
+            rows,
+            masses,
+            strict=True,
         )
     ]
     Z = readonly(Z)
-    _try_splits(nodes, Z, noise, _logistic_pool(settings.seed), settings, crisp=False)
+    score = partial(score_leaves, tol=settings.tol)
+    _try_splits(nodes, Z, noise, _logistic_pool(settings.seed), settings, score)
 
     gain, cost = np.array([(node.gain, node.cost) for node in nodes]).T
     margins = gain - settings.split_penalty * cost
@@ -148,7 +155,8 @@ def _try_splits(
     noise: Array,
     logistic: Array,
     settings: Settings,
-    crisp: bool,
+    score: Callable[[Array, Array, Array, str], tuple[Array, Array]],
+    crisp: bool = False,
 ) -> None:
     """Find and score the best split of each node."""
     padded_noise, streams = np.append(0.0, noise), threading.local()
@@ -180,7 +188,7 @@ def _try_splits(
     found = list(filter(None, thread_map(search, longest_first, settings.n_jobs)))
     if found:
         nodes, pairs, entropies = zip(*found, strict=True)
-        scores = score_splits(
+        scores = score(
             mirror(np.array(pairs)), np.array(entropies), noise, settings.criterion
         )
         for node, gain, cost in zip(nodes, *scores, strict=True):

@@ -12,7 +12,7 @@ from sklearn.utils import Bunch
 from sklearn_mgmm._gaussian._density import Expectation
 from sklearn_mgmm._gaussian._moments import Gaussians, from_sums, pool
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.tree._criteria import score_splits
+from sklearn_mgmm.tree._criteria import score_leaves
 from sklearn_mgmm.tree._growth import Settings
 from sklearn_mgmm.tree._nodes import keep_leaves, node_gaussians
 
@@ -118,7 +118,9 @@ def _try_deletions(
     for _ in range(min(_MAX_TRIALS, len(state.kept) - 1)):
         weakest = int(np.argmin(step.losses / step.sums[:, 0, 0]))
         pair = np.array([[weakest, _partners(state.leaves)[weakest, 0]]])
-        _, cost = score_splits(step.sums[pair], np.zeros(1), noise, settings.criterion)
+        _, cost = score_leaves(
+            step.sums[pair], np.zeros(1), noise, settings.criterion, settings.tol
+        )
         rest = np.delete(np.arange(len(state.kept)), weakest)
         trial = _State(state.leaves.take(rest), state.kept[rest], state.n_iter)
         brief = settings._replace(max_iter=_TRIAL_PASSES, tol=-np.inf)
@@ -165,7 +167,9 @@ def _remove(
         [np.repeat(np.arange(len(sums)), partners.shape[1]), partners.ravel()]
     )
     entropies, losses = step.entropies.ravel(), step.losses[pairs[:, 0]]
-    gain, cost = score_splits(sums[pairs], entropies, noise, settings.criterion)
+    gain, cost = score_leaves(
+        sums[pairs], entropies, noise, settings.criterion, settings.tol
+    )
     margins = np.minimum(gain, losses) - settings.split_penalty * cost
     excess = len(sums) - (settings.max_leaf_nodes or len(sums))
     alive, free = np.ones(len(sums), bool), np.ones(len(sums), bool)

@@ -43,10 +43,12 @@ def test_a_grid_of_blobs_needs_refinement():
     )
 
 
-@pytest.mark.parametrize(("n_blobs", "n_features"), [(8, 5), (32, 8)])
-def test_separate_blobs_are_counted(n_blobs, n_features):
+@pytest.mark.parametrize(
+    ("n_blobs", "n_features", "n_rows"), [(8, 5, 300), (32, 8, 300), (16, 8, 80)]
+)
+def test_separate_blobs_are_counted(n_blobs, n_features, n_rows):
     def make(rng):
-        centers = rng.uniform(-15, 15, (n_blobs, n_features)).repeat(300, axis=0)
+        centers = rng.uniform(-15, 15, (n_blobs, n_features)).repeat(n_rows, axis=0)
         return centers + rng.normal(size=centers.shape)
 
     assert hit_rate(make, n_blobs, 10) >= 0.9
