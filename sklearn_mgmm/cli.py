@@ -31,6 +31,8 @@ from sklearn_mgmm.spatial import StudentTSVGMM
 
 _EXAMPLE = "astronaut.png"
 _ENDINGS = (".labels.png", ".labels.tif", ".overlay.png")
+# Photographs that cannot be read. Skipping them silently would pass for success.
+_UNREADABLE = {".avif", ".heic", ".heif", ".jp2", ".jxl"}
 
 
 class _Result(NamedTuple):
@@ -42,7 +44,11 @@ class _Result(NamedTuple):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     parser, command = _parsers()
-    options = parser.parse_args(argv)
+    # Images may follow an option, which argparse does not allow in a subcommand.
+    options, rest = parser.parse_known_args(argv)
+    if unknown := [word for word in rest if word.startswith("-")]:
+        command.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.images += map(Path, rest)
     if options.example:
         options.images.append(Path(str(files("skimage.data") / _EXAMPLE)))
     if not options.images:
@@ -181,10 +187,11 @@ def _find_images(arguments: list[Path]) -> tuple[list[Path], list[str]]:
     paths: dict[str, Path] = {}
     problems: list[str] = []
     for argument in arguments:
+        n_problems = len(problems)
         found = (
             list(_walk(argument, problems)) if os.path.isdir(argument) else [argument]
         )
-        if not found:
+        if not found and len(problems) == n_problems:
             problems.append(f"{argument}: there is no image in this folder")
         for path in found:
             paths.setdefault(os.path.realpath(path), path)
@@ -198,10 +205,13 @@ def _walk(folder: Path, problems: list[str]) -> Iterator[Path]:
         onerror=lambda error: problems.append(f"{error.filename}: {error.strerror}"),
     ):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
+        for name in sorted(name for name in names if not name.startswith(".")):
             path = Path(parent, name)
-            is_image = path.suffix.lower() in io.SUFFIXES and not name.startswith(".")
-            if is_image and not (name.endswith(_ENDINGS) and io.was_written_here(path)):
+            suffix = path.suffix.lower()
+            is_result = name.endswith(_ENDINGS) and io.was_written_here(path)
+            if suffix in _UNREADABLE:
+                problems.append(f"{path}: convert this format to PNG, JPEG or TIFF")
+            elif suffix in io.SUFFIXES and not is_result:
                 yield path
 
 

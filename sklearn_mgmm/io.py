@@ -28,7 +28,7 @@ MAX_PIXELS = 150_000_000
 #: What a PNG label file holds where the label map is -1.
 MASKED_LABEL = 65535
 
-SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 
 FilePath = str | PathLike[str]
 

@@ -127,6 +127,21 @@ def test_an_input_is_never_replaced(tmp_path, capsys, inputs):
     np.testing.assert_array_equal(io.read_image("a.overlay.png"), PHOTO)
 
 
+def test_images_may_follow_an_option():
+    assert run(save("a.png"), "--regions", "2", save("b.png")) == 0
+    assert len(os.listdir("out")) == 4
+
+
+def test_no_photograph_in_a_folder_is_skipped_silently(tmp_path, capsys):
+    save("phone/a.jfif")
+    for name in ("b.HEIC", "._b.HEIC", "notes.txt"):
+        (tmp_path / "phone" / name).touch()
+    assert run("phone") == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "b.HEIC: convert" in line
+    assert sorted(os.listdir("out")) == ["a.labels.png", "a.overlay.png"]
+
+
 def test_out_is_a_file(capsys):
     assert run(save("a.png"), out="a.png") == 1
     assert "cannot make this folder" in capsys.readouterr().err
@@ -149,6 +164,7 @@ def test_termination_while_writing_leaves_nothing(monkeypatch):
         ["a.png", "--scale=nan"],
         ["a.png", "--classes=many"],
         ["a.png", "--jobs=0"],
+        ["a.png", "--segments", "2"],
         ["a.png", "--regions=2", "--classes=2"],
     ],
 )
