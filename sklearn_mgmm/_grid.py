@@ -126,7 +126,9 @@ def read_lattice(X: Array, columns: Array) -> Lattice:
 def find_lattice(X: Array, names: Array | None) -> Lattice:
     """Find the position columns by name, or else among the first three."""
     # A ColumnTransformer puts its own name in front.
-    short = [] if names is None else [name.split("__")[-1].lower() for name in names]
+    short = [] if names is None else [name.split("__")[-1] for name in names]
+    # Beside a column y, one named Y is luma and no position.
+    short = [name if name.lower() in short else name.lower() for name in short]
     columns = [0, 1, 2]
     if "x" in short and "y" in short:
         columns = [short.index(name) for name in "xyz" if name in short]
@@ -145,7 +147,10 @@ def find_lattice(X: Array, names: Array | None) -> Lattice:
             continue
         if lattice.n_images == 1 and not found:
             return lattice
-        found.append(lattice)
+        # A volume's rows run on from slice to slice. If they break off as often as the
+        # images do, the third column is the tone of some drawings, not a depth.
+        if not found or _count_runs(lattice) < found[0].n_images:
+            found.append(lattice)
     if not found:
         raise reasons[0]
     # Several images, or the slices of a volume? The right reading joins more pixels.
@@ -166,6 +171,14 @@ def raster_restarts(coordinates: list[Array]) -> Array:
         restarts[moved & (move == forward)] = False
         undecided &= ~moved
     return restarts
+
+
+def _count_runs(lattice: Lattice) -> int:
+    """Count the stretches of rows that are in raster order."""
+    cells = np.empty_like(lattice.cells)
+    cells[lattice.rows] = lattice.cells
+    restarts = raster_restarts(cell_coordinates(cells, lattice.strides))
+    return int(np.count_nonzero(restarts)) + 1
 
 
 def _number_levels(values: Array, n_rows: int, column: int) -> Array:

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -87,6 +89,7 @@ def test_keeps_the_distance_between_far_islands():
     [
         (["v", "y", "w", "x"], [3, 1]),
         (["s__v", "remainder__Y", "s__w", "remainder__X"], [3, 1]),
+        (["Y", "y", "Cb", "x"], [3, 1]),
         (["z", "y", "w", "x"], [3, 1]),  # z is a height here, not a position
     ],
 )
@@ -119,6 +122,24 @@ def test_a_grey_level_is_not_taken_for_depth():
     dark, bright = pixels(12, 12), pixels(12, 12, seed=1) + np.array([0, 0, 9, 0])
     lattice = find_lattice(np.vstack([dark, bright]), None)
     assert (len(lattice.columns), lattice.n_images) == (2, 2)
+
+
+@pytest.mark.parametrize("figure", ["disc", "half"])
+def test_the_tones_of_drawings_are_not_taken_for_depth(figure):
+    x, y, _, noise = pixels(32, 32).T
+    inside = (x - 14) ** 2 + (y - 16) ** 2 < 80 if figure == "disc" else x > 15
+    X = np.vstack([np.c_[x, y, 2 * inside + tone, noise] for tone in (0, 1)])
+    lattice = find_lattice(X, None)
+    assert (len(lattice.columns), lattice.n_images) == (2, 2)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("slices", [range(8), [0, 2, 4, 6, 1, 3, 5, 7]])
+def test_a_masked_volume_may_be_stored_in_any_order(order, slices):
+    X = pixels(8, 9, 10).reshape(8, -1, 5)[list(slices)].reshape(-1, 5)
+    X = X[((X[:, :3] - 4) ** 2).sum(axis=1) < 20][:, [*order, 3, 4]]
+    lattice = find_lattice(X, None)
+    assert (len(lattice.columns), lattice.n_images) == (3, 1)
 
 
 def tables():
