@@ -5,9 +5,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from sklearn.pipeline import Pipeline
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._validation import unmasked
 from sklearn_mgmm.features._base import PixelTransformer
 from sklearn_mgmm.tree import MGMMTree
 
@@ -22,6 +24,16 @@ class Unwrapped(NamedTuple):
     tree: MGMMTree
     matrix: Array
     offset: Array
+
+    def check_rows(self, X: Any) -> Array:
+        """Validate unscaled rows, with the names that ``tree`` no longer checks."""
+        given = list(getattr(X, "columns", []))
+        is_named = any(isinstance(name, str) for name in given)
+        if is_named and self.names is not None and given != self.names:
+            raise ValueError(
+                f"X has the columns {given}, but the model was fitted on {self.names}."
+            )
+        return check_array(unmasked(X))
 
 
 def unwrap(model: Any) -> Unwrapped:

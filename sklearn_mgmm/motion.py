@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_array
 
 from sklearn_mgmm._pipeline import Unwrapped, unwrap
 from sklearn_mgmm._runtime import Array
@@ -274,7 +273,7 @@ def _predict_field(model: Any, X: Any, last: list[str], given: str) -> Array:
         rows, (height, width) = np.asarray(features.transform(X)), mask.shape
         x, y = _pixels(rows)
     else:
-        rows = check_array(X)
+        rows = unwrapped.check_rows(X)
         x, y = _pixels(rows)
         height, width = y.max() + 1, x.max() + 1
     field = _blank_image(height, width, len(last))

@@ -165,3 +165,13 @@ def test_pairs_work_in_searches_and_segmenters(model, features, make):
     grid = {f"{pipe.steps[-1][0]}__{name}": [1, 2]}
     search = GridSearchCV(pipe, grid, cv=2, refit=False, error_score="raise").fit(pairs)
     assert search.best_index_ == 1
+
+
+def test_reordered_or_masked_rows_are_refused():
+    frame = pd.DataFrame(ROWS, columns=["x", "y", "gray", "u", "v"])
+    model = tree().fit(frame)
+    assert motion.predict_flow(model, frame).shape == FLOW.shape
+    with pytest.raises(ValueError, match="fitted on"):
+        motion.predict_flow(model, frame[["y", "x", "gray", "v", "u"]])
+    with pytest.raises(ValueError, match="masked"):
+        motion.predict_flow(model, np.ma.masked_greater(ROWS, 70))
