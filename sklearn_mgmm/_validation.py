@@ -15,7 +15,7 @@ _MAX_WEIGHT = 1e100
 def check_weight_values(sample_weight: ArrayLike) -> Array:
     """Return weights as floats, refusing any that is negative or not a number."""
     weights = check_array(
-        sample_weight,
+        unmasked(sample_weight, "sample_weight"),
         ensure_2d=False,
         ensure_min_samples=0,
         dtype=np.float64,
@@ -66,8 +66,8 @@ def column_indices(
     return np.array(indices)
 
 
-def unmasked(X: ArrayLike) -> ArrayLike:
+def unmasked(X: ArrayLike, name: str = "X") -> ArrayLike:
     """Refuse masked entries, whose hidden values scikit-learn would read as data."""
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise ValueError("X has masked entries. Drop those rows or fill them first.")
+        raise ValueError(f"{name} has masked entries. Drop those rows or fill them.")
     return X

@@ -73,6 +73,11 @@ def describe_columns(
     scale = np.where(spread > ROUNDING * extent, spread, extent)
     if variance is None:
         variance = np.array([_step(values) ** 2 / 12 for values in ordered])
+    elif (huge := (np.sqrt(variance) / MAX_SPREAD > scale) & (scale > 0)).any():
+        raise ValueError(
+            f"The measurement_variance of column {np.argmax(huge)} is out of all "
+            "proportion to its values. Give it in the column's units."
+        )
     variance = np.maximum(variance, ROUNDING * scale**2)
     return Columns(center, scale, variance)
 

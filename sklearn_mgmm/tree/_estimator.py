@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -192,7 +192,10 @@ class MGMMTree(DerivedModels):
             The fitted model.
         """
         self._validate_params()
-        parameters = self.get_params()
+        parameters = {  # Narrow NumPy integers would overflow in the arithmetic.
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in self.get_params().items()
+        }
         seed = draw_seed(parameters.pop("random_state"))
         variance = parameters.pop("measurement_variance")
         settings = Settings(seed=seed, **parameters)
@@ -243,7 +246,7 @@ class MGMMTree(DerivedModels):
             Indices into ``means_``. A Dask array gives a lazy Dask array.
         """
         self.fit(X, sample_weight=sample_weight)
-        return self.predict(X) if _dask.is_dask_array(X) else self.labels_
+        return self.predict(X) if _dask.is_dask_array(X) else self.labels_.copy()
 
     def export_text(
         self,
@@ -275,6 +278,9 @@ class MGMMTree(DerivedModels):
         100.0% at x0=2: leaf 0
         """
         check_is_fitted(self)
+        check_scalar(digits, "digits", Integral, min_val=1)
+        if max_depth is not None:
+            check_scalar(max_depth, "max_depth", Integral, min_val=0)
         numbered = [f"x{i}" for i in range(self.n_features_in_)]
         if feature_names is None:
             feature_names = getattr(self, "feature_names_in_", numbered)

@@ -119,7 +119,7 @@ def keep_leaves(tree: Bunch, kept: Array, leaves: Gaussians) -> Bunch:
 def graft(
     tree: Bunch, labels: Array, gain: Array, cost: Array, children: Gaussians
 ) -> Bunch:
-    """Split the leaves with the given labels. ``children`` has two for each, in turn."""
+    """Split the leaves with the given labels. ``children`` has two for each."""
     n_new, split = 2 * len(labels), tree.leaves[labels]
     pairs = np.vstack([child_pairs(tree), np.full((n_new, 2), LEAF)])
     pairs[split] = len(tree.parent) + np.arange(n_new).reshape(-1, 2)

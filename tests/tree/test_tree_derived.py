@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skimage import data
 
 from sklearn_mgmm import MGMMTree
+from sklearn_mgmm.tree._nodes import graft, node_gaussians
 
 IMAGE = data.camera()[::8, ::8]
 X = np.column_stack([*np.indices(IMAGE.shape).reshape(2, -1)[::-1], IMAGE.ravel()])
@@ -116,3 +117,38 @@ def test_the_text_has_a_line_for_each_node(model):
     assert len(lines) == 2 * model.n_components_ - 1
     assert lines[0].startswith("100.0% at x=31.5, y=31.5, grey=")
     assert len(model.export_text(max_depth=1).splitlines()) == 3
+
+
+@pytest.mark.parametrize("name", ["max_depth", "digits"])
+def test_the_text_refuses_negative_options(model, name):
+    with pytest.raises(ValueError, match=name):
+        model.export_text(**{name: -1})
+
+
+def test_a_cut_keeps_the_tighter_limits_as_its_parameters(model):
+    cut = model.cut(max_depth=2, max_leaf_nodes=3).cut(max_depth=9, max_leaf_nodes=2)
+    assert (cut.max_depth, cut.max_leaf_nodes) == (2, 2)
+
+
+def test_an_affine_map_carries_the_measurement_variance(model):
+    x, y, grey = model.measurement_variance_
+    moved = model.affine([[1, -2, 0], [0, 0, -3]])
+    assert_allclose(moved.measurement_variance_, [x + 4 * y, 9 * grey])
+
+
+def test_every_split_of_a_refined_tree_paid_its_cost(model):
+    tree = model.tree_
+    inner = tree.children_left >= 0
+    assert (tree.gain[inner] > tree.cost[inner]).all()
+
+
+def test_a_graft_records_its_splits_and_keeps_the_other_leaves(model):
+    tree, labels = model.cut(max_leaf_nodes=3).tree_, np.array([2, 0])
+    halves = node_gaussians(tree, tree.leaves[labels].repeat(2))
+    halves = halves._replace(weights=halves.weights / 2)
+    grown = graft(tree, labels, np.array([7.0, 8.0]), np.array([1.0, 2.0]), halves)
+    assert_array_equal(grown.gain[tree.leaves], [8, 0, 7])
+    assert_array_equal(grown.cost[tree.leaves], [2, 0, 1])
+    assert len(grown.leaves) == 5
+    assert_allclose(grown.mean[:5], tree.mean)
+    assert_allclose(grown.weight[:5], tree.weight)

@@ -192,6 +192,8 @@ def test_any_table_gives_a_model_or_a_reason(rows, weight, criterion):
         ({"X": X, "measurement_variance": [1, -2]}, "measurement_variance"),
         ({"X": X, "sample_weight": np.ones(5)}, "3000 rows"),
         ({"X": X, "sample_weight": -np.ones(3000)}, "Negative"),
+        ({"X": X, "sample_weight": np.ma.masked_equal(truth, 1)}, "weight has masked"),
+        ({"X": X * 1e-9, "measurement_variance": 1e300}, "proportion"),
         ({"X": np.eye(257)}, "limit is 256"),
         ({"X": X * 1e200}, "Column 0 of X has a range"),
         ({"X": np.ma.masked_less(X, 0)}, "masked"),
@@ -228,3 +230,13 @@ def test_a_search_over_the_penalty_prefers_the_true_density():
         cv=KFold(3, shuffle=True, random_state=0),
     )
     assert search.fit(pd.DataFrame(X)).best_estimator_.n_components_ == 5
+
+
+def test_narrow_integers_are_plain_numbers(model):
+    narrow = fit(X, max_leaf_nodes=np.uint8(250), max_iter=np.uint8(200))
+    assert narrow.n_components_ == model.n_components_
+
+
+def test_fit_predict_does_not_hand_out_the_attribute():
+    model = MGMMTree()
+    assert not np.shares_memory(model.fit_predict(X), model.labels_)
