@@ -183,7 +183,7 @@ n_features_in_ - n_axes)
         lattice = choose_lattice(table, self.coords, names)
         settings = Settings(
             n_components=given,
-            max_components=self.max_components,
+            max_components=int(self.max_components),
             student=self.prior == "student",
             sharp=self.init_params == "sharp",
             stopping=Stopping(self.tol, self.max_iter, bool(self.verbose)),

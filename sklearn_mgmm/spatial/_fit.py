@@ -40,6 +40,8 @@ from sklearn_mgmm.spatial._votes import USUAL_STRENGTHS, sharp_start
 _TABLE_TERMS = 0.1
 _BIC_SAMPLE_SIZE = 2**15
 _BIC_STOPPING = Stopping(tol=1e-2, max_iter=100)
+# The error of a value that is taken as exact, in standard deviations of its column.
+_EXACT = 0.01
 
 
 class Settings(NamedTuple):
@@ -81,11 +83,27 @@ def fit_model(X: Array, lattice: Lattice | None, settings: Settings) -> Model:
     # In order of cell, so that the order of the rows cannot matter.
     features = feature_columns(X.shape[1], lattice.columns)
     columns, Z = _standardize(X[:, features].take(lattice.rows, axis=0))
+    prints = fingerprint(Z)
+    n_tones = _count_tones(prints, max(settings.max_components, 3))
+    most = min(settings.max_components, n_tones)
+    settings = settings._replace(max_components=most)
+    if n_tones == 2:
+        # The step of two levels is the whole gap. Taken for a measurement error, it
+        # would make the tones of a fine drawing look like the noise of one class.
+        columns = columns._replace(variance=(_EXACT * columns.scale) ** 2)
+        settings = settings._replace(n_components=settings.n_components or most)
     solution, strengths, proportions = _fit_lattice(Z, columns.noise, lattice, settings)
     labels = label_rows(Z, solution.classes, proportions, settings.n_jobs)
     for row in (labels, *proportions):
         row[lattice.rows] = row.copy()
-    return Model(columns, solution, strengths, proportions, labels, fingerprint(Z))
+    return Model(columns, solution, strengths, proportions, labels, prints)
+
+
+def _count_tones(prints: Array, enough: int) -> int:
+    """Count the distinct pixels, up to ``enough``. A sample nearly always has those."""
+    if len(np.unique(prints[spread(len(prints), SURVEY_SIZE)])) >= enough:
+        return enough
+    return min(len(np.unique(prints)), enough)
 
 
 def _standardize(features: Array) -> tuple[Columns, Array]:
@@ -126,9 +144,8 @@ def _find_classes(
 ) -> tuple[Gaussians, Array]:
     n_components, seed, n_jobs = settings.n_components, settings.seed, settings.n_jobs
     if n_components is None or settings.sharp:
-        numbers = range(
-            n_components or 1, (n_components or settings.max_components) + 1
-        )
+        most = n_components or settings.max_components
+        numbers = range(n_components or 1, most + 1)
         classes, strengths = search(Z, lattice, noise, numbers, seed, n_jobs)
         if settings.sharp:
             return classes, strengths

@@ -37,10 +37,12 @@ class MapsMixin:
         Returns
         -------
         picture : ndarray of shape ([depth,] height, width, ...)
-            The smallest box that holds the fitted pixels. Where there is none, it
-            has -1 for integers and NaN for floats.
+            The smallest box that holds the fitted pixels. Where there is none, or
+            ``values`` is masked, it has -1 for integers and NaN for floats.
         """
-        lattice, values = self._lattice_with(image), np.asarray(values)
+        lattice, values = self._lattice_with(image), np.ma.asarray(values)
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"values must be real numbers; got dtype {values.dtype}.")
         if values.shape[:1] != lattice.rows.shape:
             raise ValueError(
                 f"values has shape {values.shape}, but the model was fitted on "
@@ -48,8 +50,8 @@ class MapsMixin:
             )
         chosen = values[lattice.rows[lattice.image(image)]]
         if chosen.dtype.kind == "f":
-            return lattice.paint(chosen, image, np.nan)
-        return lattice.paint(chosen.astype(np.int64), image, -1)
+            return lattice.paint(np.ma.filled(chosen, np.nan), image, np.nan)
+        return lattice.paint(np.ma.filled(chosen.astype(np.int64), -1), image, -1)
 
     def proportion_maps(self, image: int = 0) -> Array:
         """Return the fitted proportions as one image for each class.

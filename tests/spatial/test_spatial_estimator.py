@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import adjusted_rand_score
@@ -308,3 +309,49 @@ def test_any_image_gives_a_valid_model_or_a_reason(image, seed, **parameters):
         assert np.isfinite(model.predict_proba(X)).all()
     else:
         assert "has a range of" in reason
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("figure", ["square", "checks", "stripes"])
+@pytest.mark.parametrize("side", [6, 8, 32])
+def test_two_tones_are_two_classes(side, figure, seed):
+    y, x = np.indices((side, side))
+    image = {
+        "square": (np.minimum(x, y) >= 2) & (np.maximum(x, y) < side - 2),
+        "checks": (x // 2 + y // 2) % 2,
+        "stripes": x % 2,
+    }[figure]
+    model = StudentTSVGMM(random_state=seed).fit(ImageFeatures().transform([image]))
+    assert model.n_components_ == 2
+    assert_array_equal(model.to_image(model.labels_), image)
+
+
+def test_a_narrow_integer_is_a_plain_number(fitted):
+    model = fit(fitted[1], "auto", max_components=np.uint8(255))
+    assert model.n_components_ == 3
+
+
+def test_to_image_loses_nothing_silently(fitted):
+    model, X, _ = fitted
+    picture = model.to_image(np.ma.masked_equal(model.labels_, 0))
+    assert_array_equal(picture.ravel(), np.where(model.labels_, model.labels_, -1))
+    picture = model.to_image(np.ma.masked_less(X[:, 2], 0))
+    assert_array_equal(np.isnan(picture).ravel(), X[:, 2] < 0)
+    for values in (X.astype(object), X * 1j, model.labels_.astype(str)):
+        with pytest.raises(ValueError, match="real numbers"):
+            model.to_image(values)
+
+
+@pytest.mark.parametrize("gap", [0, 2.0, 2.4, 2.8, 4.0])
+def test_the_classes_of_a_table_are_counted_by_bic(gap):
+    half = stats.norm.ppf((np.arange(100) + 0.5) / 100)
+    X = np.r_[half, half + gap][:, None]
+    bic = [GaussianMixture(k, random_state=0).fit(X).bic(X) for k in (1, 2, 3)]
+    assert fit(X, "auto", coords=None).n_components_ == 1 + np.argmin(bic)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_auto_finds_no_more_classes_than_tones(seed):
+    y, x = np.indices((6, 6))
+    X = ImageFeatures().transform([1 * (x > 2) + (y > 2)])
+    assert StudentTSVGMM(random_state=seed).fit(X).n_components_ <= 3

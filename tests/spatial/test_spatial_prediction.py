@@ -191,3 +191,14 @@ def test_score_weighs_rows_as_repetition_does(fitted):
     assert model.score(X, sample_weight=counts) == pytest.approx(repeated)
     with pytest.raises(ValueError, match="sample_weight"):
         model.score(X, sample_weight=counts[1:])
+
+
+def test_a_held_out_pixel_weighs_its_neighbours_by_distance(split):
+    model, X, _, train = split
+    steps = np.abs(X[~train][::9, None, :2] - X[train, :2]).sum(axis=2)
+    pull = (steps == 1) + (steps == 2) / 4
+    prior = pull @ model.proportions_ + 0.02 * model.weights_
+    sd = np.sqrt(model.covariances_.ravel())
+    joint = prior * stats.norm.pdf(X[~train][::9, 2:], model.means_.ravel(), sd)
+    expected = np.log(joint.sum(axis=1) / prior.sum(axis=1))
+    assert_allclose(model.score_samples(X[~train])[::9], expected, atol=1e-5)
