@@ -25,15 +25,13 @@ from sklearn_mgmm.segmentation._working import (
 # The leaves of each tree. The first draws the borders; the others see the image halved.
 _N_LEAVES = (120, 60, 60, 60, 60, 60, 60)
 # The weights of divergence, size, border length, contrast and straightness in a merge.
-_POWERS = np.array([1.4, 1.0, -0.4, 2.7, 1.5])
+_POWERS = np.array([1.4, 1.0, -0.4, 2.7, 2.0])
 # Even the most ragged border counts as this straight.
 _LEAST_STRAIGHTNESS = 0.15
-# The vote is a mean of exp(level / _SOFTNESS), between the mean level and the greatest.
-_SOFTNESS = 2.5
-# The vote also merges small regions sooner, as the trees disagree most about those.
-_VOTE_POWERS = np.array([0.0, 0.17, 0.0, _SOFTNESS])
+# A vote is the mean of exp(level / _SOFTNESS): between the mean level and the greatest.
+_SOFTNESS = 2.0
 # The level of the default cut.
-_DEFAULT_LEVEL = 15.35
+_DEFAULT_LEVEL = 14.5
 # Without colour every merge is cheaper, so the cut is lower by this much. The allowance
 # fades as the spread of a and b passes this value.
 _GREY_ALLOWANCE, _GREY_SPREAD = 1.5, 1.5
@@ -44,10 +42,26 @@ _LEVEL_RANGE = 30.0
 
 
 class _Voter(NamedTuple):
+    """One tree's pieces, the graph of their measures, and the order they merge in."""
+
     seeds: Array
     pieces: Array
+    sums: Array
+    pairs: Array
+    totals: Array
     merges: Array
     levels: Array
+
+    def levels_between(self, pieces: Array, pairs: Array) -> Array:
+        """Return the level at which it joins each pair of another partition's pieces."""
+        ours = resample_labels(self.pieces, pieces.shape)
+        matches = best_matches(
+            pieces, ours, max(pieces.max(), pairs.max(initial=0)) + 1
+        )
+        levels = joining_levels(
+            self.merges, self.levels, matches[pairs], len(self.sums)
+        )
+        return levels.clip(_DEFAULT_LEVEL - _LEVEL_RANGE, _DEFAULT_LEVEL + _LEVEL_RANGE)
 
 
 def build_hierarchy(
@@ -73,17 +87,17 @@ def build_hierarchy(
             view, mask, area, _N_LEAVES[number], seed + number, erode=not number
         )
 
-    voters = thread_map(run, range(len(_N_LEAVES)), n_jobs)
+    verdict = _vote(thread_map(run, range(len(_N_LEAVES)), n_jobs))
 
     # The first tree's pieces grow again in the original, to draw its borders exactly.
     zoom = float(np.sqrt(valid.size / seen.size))
     window = 2 * int(zoom / 2) + 1
     colors = uniform_filter(lab, (window, window, 1))
     colors *= gain
-    seeds = resample_labels(voters[0].seeds, valid.shape)
+    seeds = resample_labels(verdict.seeds, valid.shape)
     pieces = _pieces.grow_pieces(seeds, colors, valid, zoom)
     del colors, seeds
-    merges, levels = _vote(pieces, voters, area)
+    merges, levels = _follow(verdict, pieces, area)
     pieces[~valid] = -1
     spread = np.sqrt(cues.colors[1:, seen].var(axis=1).sum())
     default = _DEFAULT_LEVEL - _GREY_ALLOWANCE * np.exp(-spread / _GREY_SPREAD)
@@ -102,29 +116,39 @@ def _merge_leaves(
     straight = borders.chords() + _LEAST_STRAIGHTNESS * lengths
     totals = np.column_stack([lengths, borders.total(cues.contrast), straight])
     sums = pixel * piece_sums(pieces, cues.look)
-    merged = merge_pieces(
-        sums, LOOK_VARIANCE, borders.pairs, np.sqrt(pixel) * totals, _POWERS
+    totals *= np.sqrt(pixel)
+    merged = merge_pieces(sums, LOOK_VARIANCE, borders.pairs, totals, _POWERS)
+    return _Voter(seeds, pieces, sums, borders.pairs, totals, *merged)
+
+
+def _vote(voters: list[_Voter]) -> _Voter:
+    """Merge the first voter's pieces again, half by their own cost and half by vote."""
+    first = voters[0]
+    levels = np.array(
+        [each.levels_between(first.pieces, first.pairs) for each in voters]
     )
-    return _Voter(seeds, pieces, *merged)
+    votes = first.totals[:, 0] * np.exp(levels / _SOFTNESS).mean(axis=0)
+    merges, levels = merge_pieces(
+        first.sums,
+        LOOK_VARIANCE,
+        first.pairs,
+        np.column_stack([first.totals, votes]),
+        np.append(_POWERS, _SOFTNESS) / 2,
+    )
+    # A slight rise keeps the order of the merges that share a level.
+    return first._replace(merges=merges, levels=levels + 1e-9 * np.arange(len(levels)))
 
 
-def _vote(pieces: Array, voters: list[_Voter], area: float) -> tuple[Array, Array]:
-    """Merge pieces by the levels at which the voters merge the same places."""
-    areas = np.bincount(pieces.ravel() + 1)[1:] * (area / pieces.size)
-    shape = voters[0].pieces.shape
-    borders, working = find_borders(pieces), resample_labels(pieces, shape)
-    votes = []
-    for _, others, merges, levels in voters:
-        matches = best_matches(working, resample_labels(others, shape), len(areas))
-        joined = joining_levels(
-            merges, levels, matches[borders.pairs], others.max() + 1
-        )
-        joined = joined.clip(
-            _DEFAULT_LEVEL - _LEVEL_RANGE, _DEFAULT_LEVEL + _LEVEL_RANGE
-        )
-        votes.append(np.exp(joined / _SOFTNESS))
-    lengths = borders.lengths()
-    totals = np.column_stack([lengths, lengths * np.mean(votes, axis=0)])
+def _follow(verdict: _Voter, pieces: Array, area: float) -> tuple[Array, Array]:
+    """Merge the full-size pieces as the verdict does, but only where they touch."""
+    sizes = np.bincount(pieces.ravel() + 1)[1:] * (area / pieces.size)
+    borders, working = (
+        find_borders(pieces),
+        resample_labels(pieces, verdict.pieces.shape),
+    )
+    lengths, levels = borders.lengths(), verdict.levels_between(working, borders.pairs)
+    totals = np.column_stack([lengths, lengths * np.exp(levels)])
+    only_level = np.array([0, 0, 0, 1])
     return merge_pieces(
-        areas[:, None, None], np.empty(0), borders.pairs, totals, _VOTE_POWERS
+        sizes[:, None, None], np.empty(0), borders.pairs, totals, only_level
     )

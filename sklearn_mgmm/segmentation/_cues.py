@@ -38,6 +38,11 @@ def _energy(planes: Array) -> Array:
     return across * across + down * down
 
 
+def _salience(gradient: Array) -> Array:
+    """Discount an edge amid others, as in foliage, which is seldom an object's."""
+    return gradient / (np.sqrt(_blur(gradient, 8)) + 0.5)
+
+
 def measure(lab: Array) -> Cues:
     """Measure colour, texture and contrast on Lab planes of shape (3, H, W)."""
     fine = _blur(lab, 0.9)
@@ -57,14 +62,12 @@ def measure(lab: Array) -> Cues:
     weights = _CHANNEL_WEIGHTS**2
     sharp = np.sqrt((weights * fine_energy).sum(axis=0))
     step = sharp + 2 * np.sqrt((weights * coarse_energy).sum(axis=0))
-    # An edge amid others, as in foliage, is seldom an object's.
-    salience = step / (np.sqrt(_blur(step, 8)) + 0.5)
     # A crisp edge stands out from the gradients right beside it.
     crispness = (2 * sharp + 0.4 * step) / (_blur(sharp, 4) + 1)
     turn = np.sqrt(_energy(_blur(orientation, 3)).sum(axis=0))
-    contrast = 0.4 + salience + crispness + 7 * turn
-
-    # In the logarithm, a shadow shifts a surface's lightness without narrowing it.
+    # In the logarithm, a surface and its edges look the same in shadow as in light.
     lightness = 25 * np.log(np.maximum(fine[:1], 0) + 8)
+    relative = _salience(np.sqrt(_energy(lightness)[0]))
+    contrast = 0.4 + _salience(step) + relative + crispness + 8 * turn
     look = np.concatenate([lightness, lab[1:], *texture, orientation])
     return Cues(fine, look, contrast)

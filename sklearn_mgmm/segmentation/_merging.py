@@ -7,6 +7,8 @@ from sklearn_mgmm._runtime import Array, kernel, routine
 
 # Keeps the logarithm finite for regions that look exactly alike.
 _LEAST_DIVERGENCE = 0.04
+# Below this size the cost falls steeply, so that no contrast can keep a speck.
+_SPECK, _SPECK_POWER = 200.0, 3.0
 
 
 @routine
@@ -52,6 +54,7 @@ def _merge(
                 loss -= first * volumes[a] + second * volumes[b]
                 price = powers[0] * np.log(max(loss, 0.0) / size + _LEAST_DIVERGENCE)
                 price += powers[1] * np.log(size) + powers[2] * np.log(borders[e, 0])
+                price += _SPECK_POWER * np.log(min(size / _SPECK, 1.0))
                 for cue in range(1, borders.shape[1]):
                     price += powers[cue + 2] * np.log(borders[e, cue] / borders[e, 0])
                 prices[e] = price
@@ -98,6 +101,7 @@ def merge_pieces(
     A pair costs the sum of ``powers`` times the logarithms of: the log-likelihood lost
     by one Gaussian for both, over their size; their size n₁n₂ / (n₁ + n₂); the length
     of their border; and the mean of each further column of ``borders`` along it.
+    Specks cost less than that.
 
     Parameters
     ----------

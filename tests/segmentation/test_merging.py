@@ -37,6 +37,7 @@ def brute_force(labels, planes, cue, noise, powers):
                 costs[a, b] = powers @ np.log(
                     [divergence, size, len(sides), sides.mean()]
                 )
+                costs[a, b] += 3 * np.log(min(size / 200, 1))
         a, b = min(costs, key=costs.get)
         labels = np.where(labels == b, a, labels)
         yield costs[a, b], labels
