@@ -47,9 +47,14 @@ def overlay(
     picture = to_rgba(image)
     hidden, labels = np.ma.getmask(labels), np.asarray(labels)
     if labels.shape != picture.shape[:2] or labels.dtype.kind not in "biu":
+        advice = ""
+        if labels.ndim == 1:
+            advice = " Reshape a model's labels first."
+        elif labels.shape == np.shape(image) and labels.ndim == 3:
+            advice = " Of a volume, draw one plane: volume[z] and labels[z]."
         raise ValueError(
             f"labels must be integers of the image's shape, {picture.shape[:2]}; got "
-            f"{labels.dtype} of shape {labels.shape}."
+            f"{labels.dtype} of shape {labels.shape}.{advice}"
         )
     if not 0 <= tint <= 1:
         raise ValueError(f"tint must lie between 0 and 1; got {tint!r}.")

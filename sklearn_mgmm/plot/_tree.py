@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Bunch, check_array, check_scalar
+from sklearn.utils import Bunch, check_scalar
 
 from sklearn_mgmm._pipeline import Unwrapped, last_step, unwrap
 from sklearn_mgmm._runtime import Array
@@ -195,11 +195,10 @@ def plot_mixture(
         raise ValueError(
             f"One of the columns {columns} is constant, so has no density."
         )
+    rows = None if X is None else _some_rows(unwrapped, X)
     ax = get_axes(ax)
     colors = 0.85 * label_colors(np.arange(tree.n_components_))
-    if X is not None:
-        rows = check_array(X)
-        rows = rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_POINTS]]
+    if rows is not None:
         ax.scatter(
             *rows[:, shown].T, c=colors[tree.predict(rows)], s=8, alpha=0.5, lw=0
         )
@@ -220,6 +219,16 @@ def plot_mixture(
     for label in (ax.xaxis.label, ax.yaxis.label):
         label.set_parse_math(False)  # A column's name may hold dollar signs.
     return ax
+
+
+def _some_rows(model: Unwrapped, X: ArrayLike) -> Array:
+    rows = model.check_rows(X)
+    if rows.shape[1] != model.tree.n_features_in_:
+        raise ValueError(
+            f"X needs all {model.tree.n_features_in_} of the model's columns, to find "
+            f"each row's leaf; got {rows.shape[1]}. Choose two to show with columns=."
+        )
+    return rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_POINTS]]
 
 
 def _two_columns(model: Unwrapped, columns: Sequence[int | str]) -> list[int]:

@@ -99,6 +99,23 @@ def test_contours_surround_the_data_in_its_own_units():
             plot.plot_mixture(model, columns=columns)
 
 
+def test_mixture_refuses_rows_with_other_columns():
+    table = pd.DataFrame(ROWS, columns=["a", "b", "c"])
+    model = MGMMTree(max_leaf_nodes=2, random_state=0).fit(table)
+    with pytest.raises(ValueError, match="was fitted on"):
+        plot.plot_mixture(model, table[["c", "b", "a"]])
+    with pytest.raises(ValueError, match="all 3 of the model's columns"):
+        plot.plot_mixture(model, ROWS[:, 1:], columns=(1, 2))
+    assert not plt.get_fignums()
+
+
+def test_overlay_says_what_to_do_with_flat_labels_or_a_volume():
+    with pytest.raises(ValueError, match="Reshape"):
+        plot.overlay(IMAGE, LABELS.ravel())
+    with pytest.raises(ValueError, match="one plane"):
+        plot.overlay(np.stack([IMAGE] * 5), np.stack([LABELS] * 5))
+
+
 @pytest.mark.parametrize("shape", [(20, 30), (5, 12, 14)])
 def test_edge_maps_have_a_panel_for_each_axis_and_class(shape):
     image, _ = make_phantom(shape, 2, noise=0.2, blur=3, random_state=0)
