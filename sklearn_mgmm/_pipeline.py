@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._validation import unmasked
+from sklearn_mgmm._validation import plain_array
 from sklearn_mgmm.features._base import PixelTransformer
 from sklearn_mgmm.tree import MGMMTree
 
@@ -33,7 +33,7 @@ class Unwrapped(NamedTuple):
             raise ValueError(
                 f"X has the columns {given}, but the model was fitted on {self.names}."
             )
-        return check_array(unmasked(X))
+        return check_array(plain_array(X))
 
 
 def unwrap(model: Any) -> Unwrapped:

@@ -15,7 +15,7 @@ _MAX_WEIGHT = 1e100
 def check_weight_values(sample_weight: ArrayLike) -> Array:
     """Return weights as floats, refusing any that is negative or not a number."""
     weights = check_array(
-        unmasked(sample_weight, "sample_weight"),
+        plain_array(sample_weight, "sample_weight"),
         ensure_2d=False,
         ensure_min_samples=0,
         dtype=np.float64,
@@ -66,8 +66,13 @@ def column_indices(
     return np.array(indices)
 
 
-def unmasked(X: ArrayLike, name: str = "X") -> ArrayLike:
-    """Refuse masked entries, whose hidden values scikit-learn would read as data."""
+def plain_array(X: ArrayLike, name: str = "X") -> ArrayLike:
+    """Refuse an image, and masked entries, which scikit-learn would read as data."""
+    if getattr(X, "ndim", 2) > 2:
+        raise ValueError(
+            f"{name} has too many axes: its shape is {np.shape(X)}. Turn an image into "
+            "rows with ImageFeatures().fit_transform([image])."
+        )
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(f"{name} has masked entries. Drop those rows or fill them.")
     return X

@@ -309,9 +309,12 @@ def _apply_tiff_tags(stack: Array, page: Any, indices: bool) -> Array:
     if page.extrasamples and page.extrasamples[-1].name.endswith("ALPHA"):
         stack, hidden = stack[..., :-1], stack[..., -1:] == 0
     if "GDAL_NODATA" in page.tags:
-        hidden |= (stack == page.nodata).all(axis=-1, keepdims=True)
+        # In unsigned data it is usually 0 or the top level, as a real band may be.
+        bands = np.all if stack.dtype.kind in "bu" else np.any
+        hidden |= bands(stack == page.nodata, axis=-1, keepdims=True)
     if page.photometric == 0 and stack.dtype.kind in "bu" and not indices:
-        stack = ~stack  # The file stores white as 0.
+        # The file stores white as 0.
+        stack = stack ^ stack.dtype.type(2**page.bitspersample - 1)
     return _upright(_hide(stack, hidden), page.tags.valueof("Orientation"))
 
 

@@ -197,3 +197,19 @@ def test_interrupted_write_keeps_the_old_file(tmp_path, monkeypatch):
         io.write_labels(path, [[2]])
     assert list(tmp_path.iterdir()) == [path]
     assert io.read_labels(path).tolist() == [[1]]
+
+
+def test_no_data_in_one_float_band_masks_the_pixel(tmp_path):
+    image = np.ones((4, 5, 3), np.float32)
+    image[1, 2, 0] = -9999
+    tags = [(42113, "s", 0, "-9999", True)]
+    tifffile.imwrite(tmp_path / "a.tif", image, photometric="rgb", extratags=tags)
+    mask = np.ma.getmaskarray(io.read_image(tmp_path / "a.tif"))
+    assert np.argwhere(mask.all(axis=2)).tolist() == [[1, 2]]
+
+
+def test_white_is_zero_in_four_bits(tmp_path):
+    levels = np.arange(16, dtype=np.uint8).reshape(4, 4)
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, levels, photometric="miniswhite", bitspersample=4)
+    assert (io.read_image(path) == 15 - levels).all()

@@ -109,14 +109,14 @@ def _black_and_white(values: Array, valid: Array, stretch: bool) -> tuple[float,
         if widened:
             return 0, 65535
         if not grey:
-            return 0, 4095 if high <= 4095 else 65535
+            return 0, next(top for top in (1023, 4095, 16383, 65535) if high <= top)
     if not grey and low >= -32 and 32 < high <= 255 + 32:
         return 0, 255
     if grey or stretch:
         return (low, high) if high > low else (0, high)
     raise ValueError(
         f"The RGB values range from {low:g} to {high:g}. Scale them to the range 0 to "
-        "1 or 0 to 255, or use color='raw' if they are not colours."
+        "1 or 0 to 255, or use ImageFeatures(color='raw') if they are not colours."
     )
 
 

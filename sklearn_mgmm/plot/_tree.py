@@ -10,6 +10,7 @@ from sklearn.utils import Bunch, check_scalar
 
 from sklearn_mgmm._pipeline import Unwrapped, last_step, unwrap
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._validation import column_indices
 from sklearn_mgmm.plot._axes import get_axes
 from sklearn_mgmm.plot._overlay import label_colors, to_rgba
 from sklearn_mgmm.tree import MGMMTree
@@ -231,18 +232,11 @@ def _some_rows(model: Unwrapped, X: ArrayLike) -> Array:
     return rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_POINTS]]
 
 
-def _two_columns(model: Unwrapped, columns: Sequence[int | str]) -> list[int]:
-    n_columns = model.tree.n_features_in_
-    numbers: dict[int | str, int] = {
-        i: i % n_columns for i in range(-n_columns, n_columns)
-    }
-    numbers.update((name, i) for i, name in enumerate(model.names or []))
-    found = [numbers[column] for column in columns if column in numbers]
-    if not len(columns) == len(set(found)) == 2:
-        raise ValueError(
-            f"The plot needs two different columns, and {columns} are not two of the "
-            f"model's {model.names or n_columns}."
-        )
+def _two_columns(model: Unwrapped, columns: Sequence[int | str]) -> Array:
+    names = None if model.names is None else np.array(model.names, dtype=object)
+    found = column_indices(columns, model.tree.n_features_in_, names, "columns")
+    if len(found) != 2:
+        raise ValueError(f"The plot needs two different columns, got {columns}.")
     return found
 
 

@@ -53,7 +53,7 @@ class _Voter(NamedTuple):
     levels: Array
 
     def levels_between(self, pieces: Array, pairs: Array) -> Array:
-        """Return the level at which it joins each pair of another partition's pieces."""
+        """Return the level at which it joins each pair of some other pieces."""
         ours = resample_labels(self.pieces, pieces.shape)
         matches = best_matches(
             pieces, ours, max(pieces.max(), pairs.max(initial=0)) + 1

@@ -143,11 +143,12 @@ def _heirs(merges: Array, n_pieces: int) -> Array:
 
 
 def regions_after(merges: Array, n_pieces: int) -> Array:
-    """Number, from 0, the region that each piece is in after some merges."""
+    """Give each piece its region after some merges, numbered by their first pieces."""
     roots = _heirs(merges, n_pieces)
     while (roots != roots[roots]).any():
         roots = roots[roots]
-    return np.unique(roots, return_inverse=True)[1]
+    _, first, region = np.unique(roots, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[region]
 
 
 def joining_levels(merges: Array, levels: Array, pairs: Array, n_pieces: int) -> Array:

@@ -1,5 +1,6 @@
 """The RegionSegmenter estimator, and ``segment``."""
 
+from copy import deepcopy
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -102,7 +103,9 @@ class RegionSegmenter(Segmenter):
                 "channel_axis, or use MixtureSegmenter for volumes and other bands."
             )
         lab = convert_color(values, valid, "lab")
-        return build_hierarchy(lab, valid, draw_seed(self.random_state), n_jobs)
+        # Workers get copies of a RandomState, so a serial run must not advance it.
+        seed = draw_seed(deepcopy(self.random_state))
+        return build_hierarchy(lab, valid, seed, n_jobs)
 
     def _check_samples(self, X: Any) -> list[Any]:
         return check_images(X, self.channel_axis)

@@ -16,7 +16,7 @@ from sklearn_mgmm._gaussian._columns import Columns
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import Lattice
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
-from sklearn_mgmm._validation import check_weights, unmasked
+from sklearn_mgmm._validation import check_weights, plain_array
 from sklearn_mgmm.spatial._em import Prior, Stopping
 from sklearn_mgmm.spatial._fit import Settings, fit_model
 from sklearn_mgmm.spatial._input import check_size, choose_lattice, feature_columns
@@ -176,7 +176,7 @@ n_features_in_ - n_axes)
             The fitted model.
         """
         self._validate_params()
-        table = validate_data(self, unmasked(X), dtype=_DTYPES)
+        table = validate_data(self, plain_array(X), dtype=_DTYPES)
         given = None if isinstance(self.n_components, str) else int(self.n_components)
         check_size(len(table), given or self.max_components)
         names = getattr(self, "feature_names_in_", None)
@@ -345,7 +345,7 @@ n_features_in_ - n_axes)
     ) -> tuple[Array, Gaussians, Array]:
         """Return the standardised features and classes, and the proportions."""
         check_is_fitted(self)
-        table = validate_data(self, unmasked(X), dtype=_DTYPES, reset=False)
+        table = validate_data(self, plain_array(X), dtype=_DTYPES, reset=False)
         columns, classes = Columns(*self._columns), Gaussians(*self._classes)
         features = feature_columns(self.n_features_in_, self.coords_)
         with np.errstate(over="ignore"):  # an absurd row gets the lowest density

@@ -12,7 +12,7 @@ from sklearn_mgmm._gaussian._columns import Columns, column_extent
 from sklearn_mgmm._gaussian._density import Expectation, add_expectations, expectation
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._validation import check_weight_values, check_weights, unmasked
+from sklearn_mgmm._validation import check_weight_values, check_weights, plain_array
 from sklearn_mgmm.tree._fitting import Fit, fit_tree
 from sklearn_mgmm.tree._growth import Settings
 from sklearn_mgmm.tree._refinement import refine
@@ -42,7 +42,7 @@ def _known_sizes(array: DaskArray) -> DaskArray:
 
 
 def _checked(chunk: Array) -> Array:
-    return check_array(unmasked(chunk), ensure_min_samples=0, input_name="X")
+    return check_array(plain_array(chunk), ensure_min_samples=0, input_name="X")
 
 
 def map_rows(

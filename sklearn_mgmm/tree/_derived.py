@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sklearn_mgmm._gaussian._density import posterior
 from sklearn_mgmm._gaussian._moments import ROUNDING
 from sklearn_mgmm._runtime import Array, blocks
-from sklearn_mgmm._validation import column_indices, unmasked
+from sklearn_mgmm._validation import column_indices, plain_array
 from sklearn_mgmm.tree._mixture import LeafMixture
 from sklearn_mgmm.tree._nodes import cut_tree, with_leaves
 
@@ -245,7 +245,7 @@ class DerivedModels(LeafMixture):
         coef, intercept = self.regression(inputs, targets)
         columns, partial = self._indices(inputs, "inputs"), self.marginal(inputs)
         whole = given == "row" or np.shape(X)[1:] != columns.shape
-        rows = validate_data(self if whole else partial, unmasked(X), reset=False)
+        rows = validate_data(self if whole else partial, plain_array(X), reset=False)
         # Centring keeps the blend accurate for columns with a large offset.
         center = partial.tree_.mean[0]
         lines = np.dstack([coef, intercept + coef @ center])

@@ -13,7 +13,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
-from sklearn_mgmm._validation import check_weights, unmasked
+from sklearn_mgmm._validation import check_weights, plain_array
 from sklearn_mgmm.tree import _dask
 from sklearn_mgmm.tree._criteria import CRITERIA
 from sklearn_mgmm.tree._derived import DerivedModels
@@ -204,7 +204,7 @@ class MGMMTree(DerivedModels):
             variance = _check_variance(variance, rows.shape[1])
             fit = _dask.fit_chunks(rows, sample_weight, variance, settings)
         else:
-            rows = validate_data(self, unmasked(X), dtype=np.float64, order="C")
+            rows = validate_data(self, plain_array(X), dtype=np.float64, order="C")
             weights = check_weights(sample_weight, len(rows))
             variance = _check_variance(variance, rows.shape[1])
             fit = fit_tree(rows, weights, variance, settings)

@@ -312,7 +312,7 @@ def find_split(
         unit[i] = 1.0
     chain = _tiles(Z, sample, unit)
 
-    prior, own, padded = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
+    prior, padded = np.zeros((size, size)), np.zeros(size)
     for a in range(size):
         for b in range(a + 1):
             prior[a, b] = total[a, b] / count
@@ -321,14 +321,14 @@ def find_split(
     model = (prior, padded, np.zeros((size, size)), np.zeros(size))
     # Literals would each compile their own copy of a routine.
     sampled, estimated = np.bool_(True), np.bool_(False)
-    _class_form(total, model, rng, estimated, own)
-
     pair, best = np.zeros((2, size, size)), np.zeros((2, size, size))
-    forms, work = np.zeros((2, size, size)), np.empty((2, max(TILE, size)))
-    shares, zeros = (
-        np.empty((len(node[0]) + CHAIN_ROWS // TILE, TILE)),
-        np.zeros(CHAIN_ROWS),
-    )
+    forms, unsplit = np.zeros((2, size, size)), np.zeros((2, size, size))
+    shares = np.empty((len(node[0]) + CHAIN_ROWS // TILE, TILE))
+    work, zeros = np.empty((2, max(TILE, size))), np.zeros(CHAIN_ROWS)
+    _complete(total, pair)
+    _odds_form(pair, model, rng, estimated, unsplit)
+    own = unsplit[1]  # The form of a class that has all the rows.
+
     highest = -np.inf
     for number in range(n_init + 1):
         last = number == n_init

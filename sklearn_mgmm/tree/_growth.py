@@ -116,16 +116,8 @@ def regrow(
     rows = np.split(shares.indices.astype(np.intp), shares.indptr[1:-1])
     masses = np.split(shares.data, shares.indptr[1:-1])
     # A path of the right depth, with the node's number for turns, is as good a seed.
-    nodes = [
-        _Node(2**depth + number % 2**depth, *members)
-        for depth, number, *members in zip(
-            tree.depth[tree.leaves].tolist(),
-            tree.leaves.tolist(),
-            rows,
-            masses,
-            strict=True,
-        )
-    ]
+    paths = [2**depth + n % 2**depth for n, depth in enumerate(tree.depth.tolist())]
+    nodes = list(map(_Node, [paths[n] for n in tree.leaves], rows, masses))
     Z = readonly(Z)
     score = partial(score_leaves, tol=settings.tol)
     _try_splits(nodes, Z, noise, _logistic_pool(settings.seed), settings, score)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sklearn_mgmm._gaussian._density import classify, posterior
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
-from sklearn_mgmm._validation import check_weights, unmasked
+from sklearn_mgmm._validation import check_weights, plain_array
 from sklearn_mgmm.tree import _dask
 from sklearn_mgmm.tree._criteria import component_parameters
 from sklearn_mgmm.tree._nodes import node_gaussians
@@ -58,7 +58,7 @@ class LeafMixture(DensityMixin, BaseEstimator):
             X = _dask.by_rows(X)
             validate_data(self, X, reset=False, skip_check_array=True)
             return _dask.map_rows(X, function, empty)
-        return function(validate_data(self, unmasked(X), reset=False))
+        return function(validate_data(self, plain_array(X), reset=False))
 
     def predict(self, X: ArrayLike) -> Array:
         """Return the most probable leaf of each row.

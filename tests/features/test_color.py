@@ -78,3 +78,9 @@ def test_twelve_bit_colour_reaches_white():
     lightness = convert(ramp)[..., 0].ravel()
     assert (np.diff(lightness) > 0).all()
     assert lightness[-1] == pytest.approx(100)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def test_sensor_depths_in_a_16_bit_array_span_black_to_white(bits):
+    image = np.rint(PHOTO / 255 * (2**bits - 1) * 0.999).astype(np.uint16)
+    np.testing.assert_allclose(convert(image, "rgb"), PHOTO / 255, atol=0.002)

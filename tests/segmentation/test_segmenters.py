@@ -99,3 +99,9 @@ def test_features_must_know_their_pixels():
 def test_verbose_shows_progress(capsys):
     MixtureSegmenter(MGMMTree(), verbose=1).predict([np.eye(4)] * 3)
     assert "3/3" in capsys.readouterr().err
+
+
+def test_an_image_gets_the_same_regions_wherever_it_stands_in_the_list():
+    image = make_phantom((40, 40), random_state=0)[0]
+    segmenter = RegionSegmenter(20, random_state=np.random.RandomState(0))
+    assert_array_equal(*segmenter.predict([image, image]))

@@ -194,6 +194,7 @@ def test_any_table_gives_a_model_or_a_reason(rows, weight, criterion):
         ({"X": X, "sample_weight": -np.ones(3000)}, "Negative"),
         ({"X": X, "sample_weight": np.ma.masked_equal(truth, 1)}, "weight has masked"),
         ({"X": X * 1e-9, "measurement_variance": 1e300}, "proportion"),
+        ({"X": np.ones((4, 4, 3))}, "ImageFeatures"),
         ({"X": np.eye(257)}, "limit is 256"),
         ({"X": X * 1e200}, "Column 0 of X has a range"),
         ({"X": np.ma.masked_less(X, 0)}, "masked"),
