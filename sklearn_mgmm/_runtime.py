@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from joblib import effective_n_jobs
+from joblib import cpu_count
 from numba.extending import register_jitable
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.utils import check_random_state
@@ -22,6 +22,7 @@ _Result = TypeVar("_Result")
 
 # "reassoc" lets sums vectorise. "nnan" and "ninf" would break tests against inf.
 _OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz"}, "error_model": "numpy"}
+_n_cores = cache(cpu_count)
 
 
 def kernel(function: _Function) -> _Function:
@@ -54,6 +55,18 @@ def blocks(length: int, size: int) -> list[slice]:
     return [slice(i, min(i + size, length)) for i in range(0, length, size)]
 
 
+def thread_count(n_jobs: int | None) -> int:
+    """Read ``n_jobs`` as scikit-learn does, but for this machine's cores alone.
+
+    joblib's own reading asks the active backend, which may be a whole Dask cluster.
+    """
+    if n_jobs is None:
+        return 1
+    if n_jobs == 0:
+        raise ValueError("n_jobs=0 has no meaning. Use 1, or -1 for all cores.")
+    return int(n_jobs) if n_jobs > 0 else max(_n_cores() + 1 + int(n_jobs), 1)
+
+
 def thread_map(
     function: Callable[[_Item], _Result], items: Iterable[_Item], n_jobs: int | None
 ) -> list[_Result]:
@@ -63,7 +76,7 @@ def thread_map(
     at a fork. Ctrl-C waits only for the items that have started.
     """
     items = list(items)
-    n_threads = min(effective_n_jobs(n_jobs), len(items))
+    n_threads = min(thread_count(n_jobs), len(items))
     if n_threads <= 1:
         return [function(item) for item in items]
     pool = ThreadPoolExecutor(n_threads)

@@ -23,7 +23,7 @@ from sklearn_mgmm import (
     StudentTSVGMM,
     segment,
 )
-from sklearn_mgmm._runtime import blocks, kernel, thread_map
+from sklearn_mgmm._runtime import blocks, kernel, thread_count, thread_map
 from sklearn_mgmm.datasets import make_phantom
 
 IMAGE, TRUTH = make_phantom((48, 64), 3, noise=0.3, blur=6, random_state=0)
@@ -47,6 +47,17 @@ def expected():
 
 def test_blocks_cover_the_range():
     assert blocks(7, 3) == [slice(0, 3), slice(3, 6), slice(6, 7)]
+
+
+def test_n_jobs_is_read_as_in_scikit_learn():
+    assert [thread_count(n) for n in (None, 3, -1, -999)] == [
+        1,
+        3,
+        joblib.cpu_count(),
+        1,
+    ]
+    with pytest.raises(ValueError, match="n_jobs=0"):
+        thread_count(0)
 
 
 def test_an_interrupt_cancels_the_tasks_not_started():
@@ -110,10 +121,11 @@ def test_a_dask_cluster_gives_the_same_results():
         return [scores, *RegionSegmenter(n_jobs=n_jobs).predict(images)]
 
     cluster = LocalCluster(
-        n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
     with cluster, Client(cluster) as client, joblib.parallel_config(backend="dask"):
         spread = run(-1)
+        assert thread_count(None) == thread_count(1) == 1
         assert sum(
             client.run(lambda dask_worker: dask_worker.state.executed_count).values()
         )

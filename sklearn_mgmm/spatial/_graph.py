@@ -6,10 +6,9 @@ Pixels are stored in order of cell with no padding, so a mask costs only what it
 from typing import NamedTuple
 
 import numpy as np
-from joblib import effective_n_jobs
 
 from sklearn_mgmm._grid import MARGIN, cell_coordinates
-from sklearn_mgmm._runtime import Array, kernel, readonly, thread_map
+from sklearn_mgmm._runtime import Array, kernel, readonly, thread_count, thread_map
 
 # Keeps decaying sums above the subnormal numbers, which are slow.
 _TINY = np.float32(1e-20)
@@ -74,7 +73,7 @@ def blur(
         for k in maps:
             _blur(values[k], graph.neighbours, graph.gaps, decay, scratch, out[k])
 
-    n_threads = min(effective_n_jobs(n_jobs), len(values))
+    n_threads = min(thread_count(n_jobs), len(values))
     shares = [range(first, len(values), n_threads) for first in range(n_threads)]
     thread_map(run, shares, n_jobs)
 
