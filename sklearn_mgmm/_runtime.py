@@ -22,6 +22,7 @@ _Result = TypeVar("_Result")
 
 # "reassoc" lets sums vectorise. "nnan" and "ninf" would break tests against inf.
 _OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz"}, "error_model": "numpy"}
+_ROUTINE_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, **_OPTIONS}
 _n_cores = cache(cpu_count)
 
 
@@ -39,8 +40,17 @@ def routine(function: _Function) -> _Function:
 
     It needs no Python wrapper and no reference counting, so it compiles faster.
     """
-    options = {"_nrt": False, "no_cfunc_wrapper": True, **_OPTIONS}
-    return cast(_Function, register_jitable(**options)(function))
+    return cast(_Function, register_jitable(**_ROUTINE_OPTIONS)(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """Mark a routine that is always copied into its callers.
+
+    Otherwise a process that has just compiled it and one that loads the cache call
+    different copies, which may round float32 differently.
+    """
+    jit = register_jitable(forceinline=True, **_ROUTINE_OPTIONS)
+    return cast(_Function, jit(function))
 
 
 def readonly(array: ArrayLike, dtype: DTypeLike = np.float64) -> Array:

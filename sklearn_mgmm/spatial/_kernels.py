@@ -5,7 +5,7 @@ Pixels are taken a tile at a time, so that every inner loop runs along pixels.
 
 import numpy as np
 
-from sklearn_mgmm._runtime import Array, kernel, routine
+from sklearn_mgmm._runtime import Array, inlined, kernel
 from sklearn_mgmm._simd import exp_negative
 
 TILE = 128
@@ -16,7 +16,7 @@ _MAX_NEWTON_STEPS = 60
 _ONE, _SETTLED = np.float32(1), np.float32(1e-5)
 
 
-@routine
+@inlined
 def _load_exponentials(
     logs: Array, first: int, size: int, table: Array, peak: Array
 ) -> None:
@@ -144,7 +144,7 @@ def edge_sums(
         out[1, k] += logs
 
 
-@routine
+@inlined
 def _solve(P: Array, Q: Array, z: Array, work: Array, out: Array) -> None:
     """Find the positive roots of P π² - (Q - m) π - z that add up to 1.
 

@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -229,12 +230,15 @@ def test_threads_do_not_change_the_result(phantom):
     assert_array_equal(one.score_samples(other), two.score_samples(other))
 
 
-def test_ctrl_c_stops_an_endless_fit(phantom):
+def test_ctrl_c_stops_an_endless_fit(phantom, request):
     X, _ = phantom((270, 270), 4)
+    # A background job starts with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     timer = threading.Timer(1, _thread.interrupt_main)
     timer.start()
     with pytest.raises(KeyboardInterrupt):
-        fit(X, 4, tol=0, max_iter=10**9, n_jobs=2)
+        fit(X, 4, tol=0, max_iter=5000, n_jobs=2)
     timer.join()
 
 
