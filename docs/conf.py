@@ -14,7 +14,7 @@ extensions = [
 exclude_patterns = ["_build"]
 myst_heading_anchors = 2
 
-autodoc_default_options = {"inherited-members": "BaseEstimator", "members": True}
+autodoc_default_options = {"inherited-members": True, "members": True}
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 templates_path = ["_templates"]
@@ -31,3 +31,12 @@ html_theme = "pydata_sphinx_theme"
 html_title = project
 html_show_copyright = False
 html_theme_options = {"navigation_depth": 2}
+
+
+def _is_scikit_learns(app, what, name, member, skip, options):
+    """Leave inherited methods, such as ``get_params``, to scikit-learn's own manual."""
+    return skip or str(getattr(member, "__module__", "")).startswith("sklearn.")
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", _is_scikit_learns)

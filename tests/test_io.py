@@ -211,5 +211,9 @@ def test_no_data_in_one_float_band_masks_the_pixel(tmp_path):
 def test_white_is_zero_in_four_bits(tmp_path):
     levels = np.arange(16, dtype=np.uint8).reshape(4, 4)
     path = tmp_path / "a.tif"
-    tifffile.imwrite(path, levels, photometric="miniswhite", bitspersample=4)
+    packed = 16 * levels[:, ::2] + levels[:, 1::2]
+    tifffile.imwrite(path, packed, photometric="miniswhite", metadata=None)
+    with tifffile.TiffFile(path, mode="r+b") as file:
+        for name in ("BitsPerSample", "ImageWidth"):
+            file.pages[0].tags[name].overwrite(4)
     assert (io.read_image(path) == 15 - levels).all()

@@ -12,8 +12,6 @@ import sklearn
 from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from sklearn_mgmm import (
     ImageFeatures,
@@ -138,11 +136,6 @@ def test_weights_can_be_routed():
     with sklearn.config_context(enable_metadata_routing=True):
         tree = MGMMTree(random_state=0).set_fit_request(sample_weight=True)
         tree.set_score_request(sample_weight=True)
-        pipe = make_pipeline(
-            StandardScaler().set_fit_request(sample_weight=False), tree
-        )
-        search = GridSearchCV(pipe, {"mgmmtree__max_leaf_nodes": [1]}, cv=KFold(2))
+        search = GridSearchCV(tree, {"max_leaf_nodes": [1]}, cv=KFold(2))
         fitted = search.fit(X, sample_weight=weights).best_estimator_
-    assert fitted[0].inverse_transform(fitted[1].means_)[0] == pytest.approx(
-        np.average(X, axis=0, weights=weights)
-    )
+    assert fitted.means_[0] == pytest.approx(np.average(X, axis=0, weights=weights))

@@ -80,22 +80,22 @@ class StudentTSVGMM(MapsMixin, DensityMixin, BaseEstimator):
         The position columns, x first; empty for an ordinary mixture.
     n_images_ : int
         Number of images in X; 0 for an ordinary mixture.
-    weights_ : ndarray of shape (n_components_,)
+    weights_ : ndarray of shape (n_components,)
         Each class's share of the pixels.
-    means_ : ndarray of shape (n_components_, n_features_in_ - n_axes)
+    means_ : ndarray of shape (n_components, n_features_in - n_axes)
         Means of the columns that are not positions.
-    covariances_ : ndarray of shape (n_components_, n_features_in_ - n_axes, \
-n_features_in_ - n_axes)
+    covariances_ : ndarray of shape (n_components, n_features_in - n_axes, \
+n_features_in - n_axes)
         Their covariances.
-    proportions_ : ndarray of float32, shape (n_samples, n_components_)
+    proportions_ : ndarray of float32, shape (n_samples, n_components)
         The mixing proportions of each row; see :meth:`proportion_maps`.
-    beta_ : ndarray of shape (n_components_, n_axes)
+    beta_ : ndarray of shape (n_components, n_axes)
         Squared scale of the differences of proportions.
-    nu_ : ndarray of shape (n_components_, n_axes)
+    nu_ : ndarray of shape (n_components, n_axes)
         Their degrees of freedom; infinite under the Gaussian prior.
     labels_ : ndarray of shape (n_samples,)
         The class of each row; see :meth:`to_image`.
-    objective_history_ : ndarray of shape (n_iter_ + 1,)
+    objective_history_ : ndarray of shape (n_iter + 1,)
         Log-likelihood plus log-prior per pixel, at the start and after each iteration.
     n_iter_ : int
         Number of iterations of EM.
@@ -103,7 +103,7 @@ n_features_in_ - n_axes)
         Whether ``tol`` was reached.
     n_features_in_ : int
         Number of columns of X, positions included.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features_in,)
         Their names, if X had any.
 
     Examples
@@ -259,7 +259,7 @@ n_features_in_ - n_axes)
 
         Returns
         -------
-        proba : ndarray of shape (n_samples, n_components_)
+        proba : ndarray of shape (n_samples, n_components)
             Probabilities; each row adds up to 1.
         """
         return weigh_rows(*self._prepare(X, scoring=False), self.n_jobs, proba=True)
@@ -321,7 +321,7 @@ n_features_in_ - n_axes)
 
         Returns
         -------
-        X : ndarray of shape (n_samples, n_features_in_)
+        X : ndarray of shape (n_samples, n_features_in)
             Rows in random order, positions included.
         labels : ndarray of shape (n_samples,)
             The class that each was drawn from.

@@ -63,7 +63,7 @@ class MapsMixin:
 
         Returns
         -------
-        maps : ndarray of shape (n_components_, [depth,] height, width)
+        maps : ndarray of shape (n_components, [depth,] height, width)
             They add up to 1 over the classes, and are NaN where there is no pixel.
         """
         check_is_fitted(self)
@@ -82,7 +82,7 @@ class MapsMixin:
 
         Returns
         -------
-        u : ndarray of shape (n_components_, n_axes, [depth,] height, width)
+        u : ndarray of shape (n_components, n_axes, [depth,] height, width)
             ``u[k, 0, y, x]`` ties class k at (x, y) to (x + 1, y), and ``u[k, 1]``
             ties it to (x, y + 1). It is NaN where either pixel is missing.
         """
