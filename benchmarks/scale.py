@@ -12,6 +12,7 @@ import tempfile
 import threading
 import time
 import tracemalloc
+import warnings
 
 import numpy as np
 from PIL import Image
@@ -70,6 +71,7 @@ def growth():
         ).transform([image]),
         "`segment`": segment,
     }
+    warnings.filterwarnings("ignore", "The tree stopped growing")
     images = [photograph(USUAL), photograph(10 * USUAL)]
     tables = [ImageFeatures().transform([image]) for image in images]
     print(

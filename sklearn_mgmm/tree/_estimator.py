@@ -42,7 +42,8 @@ class MGMMTree(DerivedModels):
         the labels, so it splits only well-separated clusters. ``"aic"`` charges one nat
         a parameter, and gives the most leaves.
     max_leaf_nodes : int, optional
-        The most leaves. There are fewer if further splits do not pay.
+        The most leaves. There are fewer if further splits do not pay. If it is not set
+        and ``refine`` is on, growth stops at 1,000 leaves, with a warning.
     max_depth : int, optional
         The greatest depth of a leaf. The root has depth 0.
     refine : bool, default=True

@@ -1,5 +1,6 @@
 """The whole fit in memory: standardise, grow, refine."""
 
+import warnings
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from sklearn_mgmm.tree._growth import Settings, grow, regrow
 from sklearn_mgmm.tree._refinement import EStep, refine
 from sklearn_mgmm.tree._rows import distinct_rows, spread_sample, thin_groups
 
+# A large photograph would get thousands of leaves, whose EM takes many minutes.
+DEFAULT_LEAF_LIMIT = 1000
 # Growing past a leaf limit, then removing the leaves that matter least after EM, mends
 # some of the greedy choices.
 _OVERGROWTH = 1.125
@@ -64,10 +67,18 @@ def fit_tree(
     if settings.refine and limit is not None and limit > 1:
         limit = int(np.ceil(_OVERGROWTH * limit))
         crisp = _fills(limit, Z, weights, noise, settings)
+    elif settings.refine and limit is None:
+        limit = DEFAULT_LEAF_LIMIT
     tree, groups = grow(
         Z, weights, noise, settings._replace(max_leaf_nodes=limit), crisp=crisp
     )
     n_grown, n_iter, converged = len(tree.leaves), 0, True
+    if settings.max_leaf_nodes is None and n_grown == limit:
+        warnings.warn(
+            f"The tree stopped growing at {limit} leaves; the data support more. "
+            "Set max_leaf_nodes to choose the size, or raise split_penalty.",
+            stacklevel=3,
+        )
     if settings.verbose:
         print(f"Grew {n_grown} leaves on {len(Z)} distinct rows.")
 

@@ -23,6 +23,8 @@ _N_NEIGHBORS = 10
 _EMPTY = 0.1
 _MAX_TRIALS = 12
 _TRIAL_PASSES = 3
+# Among this many leaves or more, one is not worth the passes of a trial.
+_TRIAL_LEAVES = 99
 # Leaves are first judged once a pass gains less than this many times ``tol``.
 _SETTLED = 5
 # With too few leaves for the data, EM tends to turn one into a catch-all for the rows
@@ -62,7 +64,12 @@ def refine(
         state, _ = _run_em(state, first, noise, loose, remove=False)
         state, _ = _run_em(state, on_sample, noise, settings, remove=True)
     state, step = _run_em(state, on_all, noise, settings, remove=True)
-    if state.converged and len(state.kept) != settings.max_leaf_nodes:
+    n_leaves = len(state.kept)
+    if (
+        state.converged
+        and n_leaves < _TRIAL_LEAVES
+        and n_leaves != settings.max_leaf_nodes
+    ):
         state = _try_deletions(state, step, on_all, noise, settings)
     return keep_leaves(tree, state.kept, state.leaves), state.n_iter, state.converged
 
@@ -81,7 +88,7 @@ def _sharpened(
 def _run_em(
     state: _State, e_step: EStep, noise: Array, settings: Settings, *, remove: bool
 ) -> tuple[_State, Expectation]:
-    """Run EM until a pass removes no leaf and gains less than ``tol``."""
+    """Run EM until a pass gains less than ``tol`` and removes at most 1% of leaves."""
     leaves, kept, n_iter, _ = state
     previous, converged = -np.inf, False
     limit = settings.max_leaf_nodes or len(kept)
@@ -99,8 +106,10 @@ def _run_em(
             sums, alive = _remove(step, partners, noise, settings)
             # When the limit is what holds the leaves back, they all pay with ease.
             remove = not alive.all() or len(kept) != settings.max_leaf_nodes
-        converged = score - previous < settings.tol and bool(alive.all())
-        previous = score if alive.all() else -np.inf
+        # Among hundreds of leaves, one or two are on the verge in every pass.
+        settled = (~alive).sum() <= len(alive) // 100 and bool(alive.sum() <= limit)
+        converged = bool(settled and score - previous < settings.tol)
+        previous = score if settled else -np.inf
         leaves, kept = from_sums(sums[alive], noise), kept[alive]
         if settings.verbose > 1:
             print(f"Pass {n_iter}: {len(kept)} leaves, log-likelihood {score:.4f}")

@@ -218,6 +218,13 @@ def test_running_out_of_passes_warns_and_keeps_the_leaf_limit():
     assert model.n_components_ == 3
 
 
+def test_the_default_leaf_limit_warns_and_can_be_raised(monkeypatch):
+    monkeypatch.setattr("sklearn_mgmm.tree._fitting.DEFAULT_LEAF_LIMIT", 3)
+    with pytest.warns(UserWarning, match="stopped growing at 3 leaves"):
+        fit(X)
+    assert fit(X, max_leaf_nodes=10).n_components_ == 5
+
+
 def test_a_pickle_holds_no_private_class(model):
     stored = pickle.dumps(model)
     assert stored.count(b"sklearn_mgmm") == 1
