@@ -1,4 +1,4 @@
-"""Accuracy, speed and growth of StudentTSVGMM at its defaults.
+"""Accuracy and speed of StudentTSVGMM at its defaults.
 
 Usage: python benchmarks/spatial.py DATA
 
@@ -8,7 +8,6 @@ DATA holds ``brain`` (Feng and Tierney 2011) and ``bsds`` (Martin et al. 2001).
 import gzip
 import sys
 import time
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -137,23 +136,6 @@ def speed(photos):
         yield name, f"{peer:.2f} s", f"{own:.2f} s", f"{peer / own:.1f}×"
 
 
-def growth(photo):
-    costs = []
-    for repeats in (1, 1, 1), (2, 5, 1):
-        X = rows_of(np.tile(photo, repeats))
-        elapsed = seconds(ours(5, 0), X)
-        tracemalloc.start()
-        ours(5, 0).fit(X)
-        costs.append(np.array([elapsed, tracemalloc.get_traced_memory()[1] / 2**20]))
-        tracemalloc.stop()
-        (t, memory), ratios = costs[-1], costs[-1] / costs[0]
-        yield (
-            f"{len(X):,}",
-            f"{t:.2f} s ({ratios[0]:.1f}×)",
-            f"{memory:.0f} MiB ({ratios[1]:.1f}×)",
-        )
-
-
 def main(data):
     table(
         ["Pixels right, mean (worst seed)", "GaussianMixture", "Ours", "Target"],
@@ -167,7 +149,6 @@ def main(data):
     bsds = load_bsds(data / "bsds", "val")
     photos = list(zip(bsds.names, bsds.images, strict=True))[::25]
     table(["Fit, K = 10", "GaussianMixture", "Ours", "Faster (3×)"], speed(photos))
-    table(["Pixels, K = 5", "Fit time", "Peak memory"], growth(photos[0][1]))
 
 
 if __name__ == "__main__":

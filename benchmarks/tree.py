@@ -1,6 +1,6 @@
 """Accuracy and speed of MGMMTree at its defaults.
 
-Usage: python benchmarks/tree.py DATA [--images N] [--only accuracy|speed]
+Usage: python benchmarks/tree.py DATA [--images N] [--k K ...] [--only accuracy|speed]
 
 DATA holds ``bsds``, the Berkeley images (Martin et al. 2001). gmmx is timed too if it
 is installed.
@@ -98,7 +98,7 @@ def timed(model, train, test):
     return time.perf_counter() - start, float(model.score(test))
 
 
-def race(images):
+def race(images, numbers):
     peers = {"`GaussianMixture`": lambda k: GaussianMixture(k, random_state=0)}
     if find_spec("gmmx"):
         from gmmx import GaussianMixtureSKLearn
@@ -106,7 +106,7 @@ def race(images):
         peers["gmmx"] = lambda k: GaussianMixtureSKLearn(k, random_state=0)
     print("\n| K | Peer | Its fit | Ours | Times faster | Our lead in held-out nats |")
     print("|---|---|---|---|---|---|")
-    for k in (16, 64):
+    for k in numbers:
         results = []
         for image in images:
             rng = np.random.default_rng(0)
@@ -135,6 +135,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--images", type=int, default=3)
+    parser.add_argument("--k", type=int, nargs="+", default=[16, 64])
     parser.add_argument("--only", choices=["accuracy", "speed"])
     arguments = parser.parse_args()
     print("Brackets hold the worst seed or image.\n")
@@ -142,7 +143,8 @@ def main():
         count_clusters()
         reconstruct()
     if arguments.only != "accuracy":
-        race(load_bsds(arguments.data / "bsds").images[: arguments.images])
+        images = load_bsds(arguments.data / "bsds").images[: arguments.images]
+        race(images, arguments.k)
 
 
 if __name__ == "__main__":
