@@ -14,6 +14,7 @@ LAYERS = [
     {"segmentation", "_pipeline"},
     {"tree", "spatial", "features"},
     {"metrics", "io", "datasets"},
+    {"_migrations"},
     {"_gaussian", "_grid"},
     {"_simd", "_validation"},
     {"_runtime"},

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._table import (
     check_texture,
@@ -27,7 +28,7 @@ class Sample(NamedTuple):
     measure: Callable[[], Iterable[Array]] = tuple
 
 
-class PixelTransformer(TransformerMixin, BaseEstimator, ABC):
+class PixelTransformer(TransformerMixin, Versioned, ABC):
     """Base of the transformers that give one row a pixel."""
 
     position: bool

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
+from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.metrics import get_scorer
 
 
-class Segmenter(BaseEstimator, ABC):
+class Segmenter(Versioned, ABC):
     """Base of the estimators that label each image on its own."""
 
     n_jobs: int | None

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from sklearn_mgmm._gaussian._columns import Columns
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import Lattice
+from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._validation import check_weights, plain_array
 from sklearn_mgmm.spatial._em import Prior, Stopping
@@ -33,7 +34,7 @@ from sklearn_mgmm.spatial._predict import (
 _DTYPES = [np.float64, np.float32]
 
 
-class StudentTSVGMM(MapsMixin, DensityMixin, BaseEstimator):
+class StudentTSVGMM(MapsMixin, DensityMixin, Versioned):
     """Gaussian mixture whose proportions vary smoothly over an image, except at edges.
 
     A row of X is a pixel: its position, then its features. Each pixel has its own

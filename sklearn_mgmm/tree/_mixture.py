@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.base import DensityMixin
 from sklearn.utils import Bunch, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_mgmm._gaussian._density import classify, posterior
 from sklearn_mgmm._gaussian._moments import Gaussians
+from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._validation import check_weights, plain_array
 from sklearn_mgmm.tree import _dask
@@ -21,7 +22,7 @@ from sklearn_mgmm.tree._nodes import node_gaussians
 MAX_PROBABILITIES = 2**31
 
 
-class LeafMixture(DensityMixin, BaseEstimator):
+class LeafMixture(DensityMixin, Versioned):
     """The prediction, scoring and sampling methods of ``MGMMTree``."""
 
     n_jobs: int | None
