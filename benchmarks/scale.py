@@ -99,7 +99,9 @@ def large_photograph():
 
 def many_leaves():
     rng = np.random.default_rng(0)
-    model = MGMMTree(0, max_leaf_nodes=1000, refine=False, n_jobs=2, random_state=0)
+    model = MGMMTree(
+        split_penalty=0, max_leaf_nodes=1000, refine=False, n_jobs=2, random_state=0
+    )
     model.fit(rng.random((100_000, 5)))
     X = rng.random((10_000_000, 5))
     before, elapsed = peak_gib(), seconds(model.predict, X)

@@ -30,7 +30,9 @@ def error_rate(sizes, offset, spread, seed):
     truth = np.repeat([0, 1], sizes)
     X = np.random.default_rng(seed).normal(size=(len(truth), 2))
     X[truth == 1] = X[truth == 1] * spread + [offset, 0]
-    model = MGMMTree(0, max_depth=1, refine=False, n_sweeps=200, random_state=seed)
+    model = MGMMTree(
+        split_penalty=0, max_depth=1, refine=False, n_sweeps=200, random_state=seed
+    )
     wrong = abs(model.fit(X).predict_proba(X)[:, 0] - truth).mean()
     return min(wrong, 1 - wrong)
 

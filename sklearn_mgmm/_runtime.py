@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -26,8 +28,17 @@ _ROUTINE_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, **_OPTIONS}
 _n_cores = cache(cpu_count)
 
 
+@cache
+def _source_digest() -> str:
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function at its first call, cache it, and run it without the GIL."""
+    # Numba names a cache file after the function, and watches that function's file
+    # alone. Routines and constants from other files are compiled in too.
+    function.__qualname__ += f"_{_source_digest()}"
     jit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
     try:
         return cast(_Function, jit(cache=True)(function))

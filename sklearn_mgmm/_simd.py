@@ -1,7 +1,4 @@
-"""Polynomial forms of exp and log, which vectorise where the C library's do not.
-
-Numba does not see an edit here from the files that call these: clear its cache.
-"""
+"""Polynomial forms of exp and log, which vectorise where the C library's do not."""
 
 from sklearn_mgmm._runtime import routine
 

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from sklearn_mgmm import (
     MixtureSegmenter,
     RegionSegmenter,
     StudentTSVGMM,
+    _runtime,
     segment,
 )
 from sklearn_mgmm._runtime import blocks, kernel, thread_count, thread_map
@@ -76,6 +78,25 @@ def test_a_kernel_runs_where_nothing_can_be_cached():
     scope = {}
     exec("def double(x): return 2 * x", scope)  # It has no file to cache beside.
     assert kernel(scope["double"])(21) == 42
+
+
+def test_an_edit_in_another_file_reaches_a_cached_kernel(tmp_path):
+    package = tmp_path / "sklearn_mgmm"
+    package.mkdir()
+    shutil.copy(_runtime.__file__, package)
+    (package / "__init__.py").write_text(
+        "from sklearn_mgmm._runtime import kernel\n"
+        "from sklearn_mgmm.other import value\n"
+        "@kernel\ndef answer(): return value()"
+    )
+    code = "from sklearn_mgmm import answer as f; print(f(), len(f.stats.cache_hits))"
+    for value, printed in [(1, "1 0"), (1, "1 1"), (22, "22 0")]:
+        (package / "other.py").write_text(
+            "from sklearn_mgmm._runtime import routine\n"
+            f"@routine\ndef value(): return {value}"
+        )
+        output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+        assert output.decode().strip() == printed
 
 
 def test_importing_compiles_nothing_and_needs_no_extra(tmp_path):

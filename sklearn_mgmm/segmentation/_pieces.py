@@ -25,7 +25,7 @@ def leaf_map(colors: Array, valid: Array, n_leaves: int, seed: int) -> Array:
     size = min(_PIXELS_PER_LEAF * n_leaves, len(rows))
     sample = np.random.default_rng(seed).choice(len(rows), size, replace=False)
     tree = MGMMTree(
-        0.0,
+        split_penalty=0.0,
         max_leaf_nodes=max(size // _PIXELS_PER_LEAF, 2),
         refine=False,
         measurement_variance=_PIXEL_VARIANCE,
