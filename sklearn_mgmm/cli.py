@@ -21,10 +21,10 @@ from joblib import Parallel, delayed, effective_n_jobs
 from tqdm import tqdm
 
 from sklearn_mgmm import __version__, io
+from sklearn_mgmm._image._arrays import split_image
+from sklearn_mgmm._image._color import convert_color
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features import ImageFeatures
-from sklearn_mgmm.features._color import convert_color
-from sklearn_mgmm.features._images import split_image
 from sklearn_mgmm.plot import overlay
 from sklearn_mgmm.segmentation import MixtureSegmenter, segment
 from sklearn_mgmm.spatial import StudentTSVGMM

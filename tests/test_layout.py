@@ -13,6 +13,7 @@ LAYERS = [
     {"__init__", "plot", "motion"},
     {"segmentation", "_pipeline"},
     {"tree", "spatial", "features"},
+    {"_image"},
     {"metrics", "io", "datasets"},
     {"_migrations"},
     {"_gaussian", "_grid"},

@@ -21,7 +21,7 @@ class Expectation(NamedTuple):
     """The additive result of an E-step."""
 
     log_likelihood: float
-    sums: Array  # (n_components, d + 1, d + 1)
+    statistics: Array  # (n_components, d + 1, d + 1)
     entropies: Array  # (n_components, n_partners)
     losses: Array  # (n_components,), of log-likelihood, if each alone were deleted
 
@@ -139,16 +139,16 @@ def expectation(
     partners = readonly(partners, np.intp)
 
     def run(task: slice) -> Expectation:
-        sums = np.zeros((n_components, size, size))
+        statistics = np.zeros((n_components, size, size))
         overlaps = np.zeros((n_components, partners.shape[1] + 1))
         rows, counts = readonly(Z[task]), readonly(weights[task])
         total = _kernels.expectation(
-            rows, counts, factors, _EM_CUTOFF, partners, sums, overlaps
+            rows, counts, factors, _EM_CUTOFF, partners, statistics, overlaps
         )
-        return Expectation(total, sums, overlaps[:, :-1], overlaps[:, -1])
+        return Expectation(total, statistics, overlaps[:, :-1], overlaps[:, -1])
 
     result = add_expectations(thread_map(run, _tasks(Z, n_components), n_jobs))
-    return result._replace(sums=mirror(result.sums))
+    return result._replace(statistics=mirror(result.statistics))
 
 
 def add_expectations(parts: list[Expectation]) -> Expectation:
@@ -172,14 +172,14 @@ def log_densities(
     thread_map(run, _tasks(X, len(out)), n_jobs)
 
 
-def weighted_sums(Z: Array, weights: Array, n_jobs: int | None) -> Array:
-    """Return the sums of Z under each row of ``weights`` (n_components, n_rows)."""
+def weighted_statistics(Z: Array, weights: Array, n_jobs: int | None) -> Array:
+    """Return the statistics of Z under each row of ``weights`` (n_groups, n_rows)."""
     weights, size = readonly(weights, weights.dtype), Z.shape[1] + 1
 
     def run(task: slice) -> Array:
-        sums = np.zeros((len(weights), size, size))
-        _kernels.dense_sums(readonly(Z[task]), weights, task.start, sums)
-        return sums
+        statistics = np.zeros((len(weights), size, size))
+        _kernels.dense_statistics(readonly(Z[task]), weights, task.start, statistics)
+        return statistics
 
     return mirror(np.sum(thread_map(run, _tasks(Z, len(weights)), n_jobs), axis=0))
 

@@ -58,8 +58,8 @@ def _log_density(
 
 
 @routine
-def add_sums(tile: Array, weights: Array, sums: Array) -> None:
-    """Add a tile's weighted outer products to the lower triangle of ``sums``."""
+def add_statistics(tile: Array, weights: Array, statistics: Array) -> None:
+    """Add a tile's weighted outer products to the lower triangle of ``statistics``."""
     for a in range(tile.shape[0]):
         for b in range(0, a + 1, 3):  # Three sums a pass keep the adders busy.
             c, e = min(b + 1, a), min(b + 2, a)
@@ -69,9 +69,9 @@ def add_sums(tile: Array, weights: Array, sums: Array) -> None:
                 first += x * tile[b, i]
                 second += x * tile[c, i]
                 third += x * tile[e, i]
-            sums[a, b] += first
-            sums[a, c] += second if c > b else 0.0
-            sums[a, e] += third if e > c else 0.0
+            statistics[a, b] += first
+            statistics[a, c] += second if c > b else 0.0
+            statistics[a, e] += third if e > c else 0.0
 
 
 @routine
@@ -254,7 +254,7 @@ def expectation(
     factors: tuple[Array, Array, Array, Array, Array],
     cutoff: float,
     partners: Array,
-    sums: Array,
+    statistics: Array,
     overlaps: Array,
 ) -> float:
     """Add up one E-step, and return the weighted log-likelihood."""
@@ -275,7 +275,7 @@ def expectation(
         for c in range(count):
             for i in range(TILE):
                 table[c, i] *= tile_weights[i]
-            add_sums(tile, table[c], sums[active[c]])
+            add_statistics(tile, table[c], statistics[active[c]])
     return total
 
 
@@ -296,16 +296,16 @@ def dense_log_densities(
 
 
 @kernel
-def dense_sums(X: Array, weights: Array, first: int, sums: Array) -> None:
-    """Add each component's sums, with row i weighted by ``weights[:, first + i]``."""
+def dense_statistics(X: Array, weights: Array, first: int, statistics: Array) -> None:
+    """Add the statistics, with row i weighted by ``weights[:, first + i]``."""
     center = np.zeros(X.shape[1])
     tile, row = np.empty((X.shape[1] + 1, TILE)), np.empty(TILE)
     for start in range(0, len(X), TILE):
         size = _load(X, start, center, tile)
         for i in range(size, TILE):
             row[i] = 0.0
-        for k in range(len(sums)):
+        for k in range(len(statistics)):
             source = weights[k, first + start :]
             for i in range(size):
                 row[i] = source[i]
-            add_sums(tile, row, sums[k])
+            add_statistics(tile, row, statistics[k])

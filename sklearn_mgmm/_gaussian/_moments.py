@@ -1,8 +1,8 @@
-"""Weighted Gaussians, and the additive sums that they are estimated from.
+"""Weighted Gaussians, and the sufficient statistics that they are estimated from.
 
-The *sums* of some rows are Σ w·[1, x]ᵀ[1, x], of shape (d + 1, d + 1). They hold the
-count, the first moments and the second moments, and they add across blocks, threads,
-Dask chunks and the children of a tree node.
+The statistics of some rows are Σ w·[1, x]ᵀ[1, x], of shape (d + 1, d + 1). They hold
+the count, the first moments and the second moments, and they add across blocks,
+threads, Dask chunks and the children of a tree node.
 """
 
 from typing import NamedTuple
@@ -69,15 +69,15 @@ def group_rows(labels: Array, n_groups: int) -> list[Array]:
     return np.split(order, np.cumsum(np.bincount(labels, minlength=n_groups))[:-1])
 
 
-def from_sums(sums: Array, noise: Array | float) -> Gaussians:
-    """Estimate Gaussians from sums of shape (n_components, d + 1, d + 1).
+def from_statistics(statistics: Array, noise: Array | float) -> Gaussians:
+    """Estimate Gaussians from statistics of shape (n_components, d + 1, d + 1).
 
     ``noise``, the measurement variance of each column, is added to the covariances.
     Every count must be positive.
     """
-    counts = sums[:, 0, 0]
-    means = sums[:, 1:, 0] / counts[:, None]
-    second = sums[:, 1:, 1:] / counts[:, None, None]
+    counts = statistics[:, 0, 0]
+    means = statistics[:, 1:, 0] / counts[:, None]
+    second = statistics[:, 1:, 1:] / counts[:, None, None]
     covariances = second - means[:, :, None] * means[:, None, :]
     diagonal = np.arange(means.shape[1])
     covariances[:, diagonal, diagonal] += (

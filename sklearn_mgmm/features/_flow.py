@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.features._filters import fill_invalid
 
 # The weight of TV-L1's data term, for frames with a standard deviation of 1. It is
 # about twice scikit-image's default on a photograph, which blurs the edges of objects.

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sklearn_mgmm._image._arrays import check_images, split_image
 from sklearn_mgmm.features._base import PixelTransformer, Sample
-from sklearn_mgmm.features._images import check_images, split_image
 
 
 class ImageFeatures(PixelTransformer):

@@ -5,9 +5,9 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+from sklearn_mgmm._image._arrays import split_image
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._base import PixelTransformer, Sample
-from sklearn_mgmm.features._images import split_image
 from sklearn_mgmm.features._pairs import measure_disparity, measure_flow, read_pairs
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_mgmm._image._arrays import as_array
+from sklearn_mgmm._image._color import convert_color
+from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._base import Sample
-from sklearn_mgmm.features._color import convert_color
 from sklearn_mgmm.features._disparity import estimate_disparity
-from sklearn_mgmm.features._filters import fill_invalid
 from sklearn_mgmm.features._flow import estimate_flow
-from sklearn_mgmm.features._images import as_array
 from sklearn_mgmm.features._table import lightness
 
 View = tuple[Array, Array]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_mgmm._image._color import color_names, convert_color
 from sklearn_mgmm._runtime import Array, blocks
-from sklearn_mgmm.features._color import color_names, convert_color
 from sklearn_mgmm.features._texture import TEXTURES, blobworld, smooth_at_scale
 
 MAX_CELLS = 1_000_000_000

@@ -5,8 +5,8 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from sklearn_mgmm._image._filters import TRUNCATE, masked_blur, masked_derivative
 from sklearn_mgmm._runtime import Array, blocks, kernel, readonly
-from sklearn_mgmm.features._filters import TRUNCATE, masked_blur, masked_derivative
 
 TEXTURES = ("contrast", "anisotropy", "polarity")
 SCALES = np.arange(8) / 2

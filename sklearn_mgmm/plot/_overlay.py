@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
+from sklearn_mgmm._image._arrays import split_image
+from sklearn_mgmm._image._color import convert_color
 from sklearn_mgmm._runtime import Array, blocks
-from sklearn_mgmm.features._color import convert_color
-from sklearn_mgmm.features._images import split_image
 from sklearn_mgmm.features._table import lightness
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2

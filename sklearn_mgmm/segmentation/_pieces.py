@@ -4,8 +4,8 @@ import numpy as np
 from scipy.ndimage import maximum_filter, minimum_filter
 from skimage.measure import label
 
+from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array, kernel, readonly
-from sklearn_mgmm.features._filters import fill_invalid
 from sklearn_mgmm.tree import MGMMTree
 
 # A tree sees this many pixels a leaf, with these variances in x, y, L, a and b.

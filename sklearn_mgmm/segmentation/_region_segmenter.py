@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from sklearn.utils._param_validation import Interval
 
+from sklearn_mgmm._image._arrays import check_images, split_image
+from sklearn_mgmm._image._color import convert_color
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
-from sklearn_mgmm.features._color import convert_color
-from sklearn_mgmm.features._images import check_images, split_image
 from sklearn_mgmm.segmentation._base import Segmenter
 from sklearn_mgmm.segmentation._consensus import build_hierarchy
 from sklearn_mgmm.segmentation._hierarchy import RegionHierarchy

@@ -6,8 +6,8 @@ Every length and area in this package is in pixels of that copy.
 import numpy as np
 from PIL import Image
 
+from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.features._filters import fill_invalid
 
 WORKING_AREA = 481 * 321
 # Smooth enlargement past this would turn the blur of each edge into a region.

@@ -9,10 +9,10 @@ from sklearn.cluster import kmeans_plusplus
 from sklearn_mgmm._gaussian._density import (
     classify,
     log_densities,
-    weighted_sums,
+    weighted_statistics,
     whiten,
 )
-from sklearn_mgmm._gaussian._moments import Gaussians, from_sums
+from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
 from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array, blocks, thread_map
 from sklearn_mgmm.spatial import _kernels
@@ -53,11 +53,11 @@ def kmeans(rows: Array, n_clusters: int, seed: int) -> Array:
 
 def merge_clusters(Z: Array, z: Array, noise: Array, n_components: int) -> Array:
     """Join the clusters that one Gaussian describes best; return their new numbers."""
-    sums = weighted_sums(Z, z, 1)
+    sums = weighted_statistics(Z, z, 1)
     sums[:, 0, 0] += _EMPTY
 
     def cost(sums: Array) -> Array:
-        return sums[:, 0, 0] * whiten(from_sums(sums, noise).covariances)[1]
+        return sums[:, 0, 0] * whiten(from_statistics(sums, noise).covariances)[1]
 
     n_clusters = len(sums)
     groups, own = np.arange(n_clusters), cost(sums)
@@ -88,7 +88,9 @@ def from_class_sums(sums: Array, noise: Array, previous: Gaussians | None) -> Ga
     """Estimate the classes. An empty one stays as it was, or at first spans all."""
     counts = sums[:, 0, 0]
     empty = counts < _EMPTY
-    classes = from_sums(np.where(empty[:, None, None], sums.sum(axis=0), sums), noise)
+    classes = from_statistics(
+        np.where(empty[:, None, None], sums.sum(axis=0), sums), noise
+    )
     if previous is not None:
         classes.means[empty] = previous.means[empty]
         classes.covariances[empty] = previous.covariances[empty]
@@ -100,7 +102,7 @@ def refit(
     Z: Array, z: Array, noise: Array, previous: Gaussians | None, n_jobs: int | None
 ) -> Gaussians:
     """Take the M-step of the classes from the posterior ``z``."""
-    return from_class_sums(weighted_sums(Z, z, n_jobs), noise, previous)
+    return from_class_sums(weighted_statistics(Z, z, n_jobs), noise, previous)
 
 
 def fill_densities(

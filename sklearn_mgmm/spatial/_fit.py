@@ -186,7 +186,7 @@ def _plain_em(
         if converged or len(history) > settings.stopping.max_iter:
             prior = Prior(nothing, nothing)
             return Solution(classes, prior, np.array(history), converged)
-        classes = from_class_sums(step.sums, noise, classes)
+        classes = from_class_sums(step.statistics, noise, classes)
 
 
 def _number_by_bic(Z: Array, noise: Array, settings: Settings) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import betaln, xlogy
 
-from sklearn_mgmm._gaussian._moments import from_sums
+from sklearn_mgmm._gaussian._moments import from_statistics
 from sklearn_mgmm._gaussian._niw import assess
 from sklearn_mgmm._runtime import Array
 
@@ -56,7 +56,7 @@ def _score(
     """Return the gains, and the costs with a row for each child if they are apart."""
     n_splits = len(pairs)
     sums = np.concatenate([pairs.sum(axis=1), pairs[:, 0], pairs[:, 1]])
-    groups = from_sums(sums, noise)._replace(weights=sums[:, 0, 0])
+    groups = from_statistics(sums, noise)._replace(weights=sums[:, 0, 0])
     priors = groups.take(np.tile(np.arange(n_splits), 3))
     fit, evidence = np.reshape(assess(priors, groups), (2, 3, n_splits))
     counts = groups.weights.reshape(3, n_splits)

@@ -8,7 +8,7 @@ classes only the log-odds matter, and they are one quadratic form in [1, x].
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._kernels import TILE, add_sums, cholesky
+from sklearn_mgmm._gaussian._kernels import TILE, add_statistics, cholesky
 from sklearn_mgmm._gaussian._moments import ROUNDING
 from sklearn_mgmm._gaussian._niw import EXTRA_DOF
 from sklearn_mgmm._runtime import Array, kernel, routine
@@ -37,7 +37,7 @@ def _tiles(Z: Array, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
             tiles[t, 0, i] = 1.0
             for j in range(1, size):
                 tiles[t, j, i] = Z[rows[at], j - 1]
-        add_sums(tiles[t], masses[t], total)
+        add_statistics(tiles[t], masses[t], total)
     return tiles, masses, total
 
 
@@ -168,7 +168,7 @@ def _label(
         window = thresholds[t * TILE :]
         for i in range(TILE):
             odds[i] = masses[t, i] if odds[i] > window[i] else 0.0
-        add_sums(tiles[t], odds, pair[0])
+        add_statistics(tiles[t], odds, pair[0])
     _complete(total, pair)
 
 
@@ -195,7 +195,7 @@ def _soften(
             shares[t, i] = 1 - rarer if odds[i] > 0 else rarer
         for i in range(TILE):
             odds[i] = shares[t, i] * masses[t, i]
-        add_sums(tiles[t], odds, pair[0])
+        add_statistics(tiles[t], odds, pair[0])
     _complete(total, pair)
     for a in range(len(total)):
         for b in range(a + 1):
@@ -377,7 +377,7 @@ def find_split(
 
 
 @kernel
-def row_sums(Z: Array, rows: Array, weights: Array) -> Array:
+def row_statistics(Z: Array, rows: Array, weights: Array) -> Array:
     """Return the lower triangle of the sums of some rows."""
     return _tiles(Z, rows, weights)[2]
 

@@ -11,10 +11,15 @@ from scipy.sparse import csc_array, vstack
 from sklearn.utils import Bunch
 
 from sklearn_mgmm._gaussian._density import mirror, posterior
-from sklearn_mgmm._gaussian._moments import from_sums
+from sklearn_mgmm._gaussian._moments import from_statistics
 from sklearn_mgmm._runtime import Array, blocks, readonly, thread_map
 from sklearn_mgmm.tree._criteria import score_leaves, score_splits
-from sklearn_mgmm.tree._gibbs import CHAIN_ROWS, find_split, keep_positive, row_sums
+from sklearn_mgmm.tree._gibbs import (
+    CHAIN_ROWS,
+    find_split,
+    keep_positive,
+    row_statistics,
+)
 from sklearn_mgmm.tree._nodes import LEAF, best_first, build_tree, graft, node_gaussians
 
 # Regrowth holds this many responsibilities at a time, and drops those below this.
@@ -96,7 +101,9 @@ def grow(
     for label, leaf in enumerate(leaves):
         groups[leaf.rows] = label
     gain, cost = np.array([(node.gain, node.cost) for node in nodes]).T
-    return build_tree(children, gain, cost, from_sums(_sums(Z, leaves), noise)), groups
+    return build_tree(
+        children, gain, cost, from_statistics(_sums(Z, leaves), noise)
+    ), groups
 
 
 def regrow(
@@ -129,7 +136,7 @@ def regrow(
     if not len(chosen):
         return None
     new = _sums(Z, [child for label in chosen for child in nodes[label].children])
-    children = from_sums(new, noise)._replace(weights=new[:, 0, 0] / shares.sum())
+    children = from_statistics(new, noise)._replace(weights=new[:, 0, 0] / shares.sum())
     return graft(tree, chosen, gain[chosen], cost[chosen], children)
 
 
@@ -138,7 +145,9 @@ def _logistic_pool(seed: int) -> Array:
 
 
 def _sums(Z: Array, nodes: list[_Node]) -> Array:
-    return mirror(np.array([row_sums(Z, node.rows, node.weights) for node in nodes]))
+    return mirror(
+        np.array([row_statistics(Z, node.rows, node.weights) for node in nodes])
+    )
 
 
 def _try_splits(

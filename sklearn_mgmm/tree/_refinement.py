@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.utils import Bunch
 
 from sklearn_mgmm._gaussian._density import Expectation
-from sklearn_mgmm._gaussian._moments import Gaussians, from_sums, pool
+from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics, pool
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._criteria import score_leaves
 from sklearn_mgmm.tree._growth import Settings
@@ -99,7 +99,7 @@ def _run_em(
         n_iter += 1
         partners = _partners(leaves) if remove else np.empty((len(kept), 0))
         step = e_step(leaves, noise, partners)
-        sums, counts = step.sums, step.sums[:, 0, 0]
+        sums, counts = step.statistics, step.statistics[:, 0, 0]
         score = step.log_likelihood / counts.sum()
         alive = counts >= min(_EMPTY, counts.max())
         if partners.size and alive.all():
@@ -110,7 +110,7 @@ def _run_em(
         settled = (~alive).sum() <= len(alive) // 100 and bool(alive.sum() <= limit)
         converged = bool(settled and score - previous < settings.tol)
         previous = score if settled else -np.inf
-        leaves, kept = from_sums(sums[alive], noise), kept[alive]
+        leaves, kept = from_statistics(sums[alive], noise), kept[alive]
         if settings.verbose > 1:
             print(f"Pass {n_iter}: {len(kept)} leaves, log-likelihood {score:.4f}")
     return _State(leaves, kept, n_iter, converged), step
@@ -125,10 +125,10 @@ def _try_deletions(
     until they have moved back, and EM alone takes hundreds of passes to starve it.
     """
     for _ in range(min(_MAX_TRIALS, len(state.kept) - 1)):
-        weakest = int(np.argmin(step.losses / step.sums[:, 0, 0]))
+        weakest = int(np.argmin(step.losses / step.statistics[:, 0, 0]))
         pair = np.array([[weakest, _partners(state.leaves)[weakest, 0]]])
         _, cost = score_leaves(
-            step.sums[pair], np.zeros(1), noise, settings.criterion, settings.tol
+            step.statistics[pair], np.zeros(1), noise, settings.criterion, settings.tol
         )
         rest = np.delete(np.arange(len(state.kept)), weakest)
         trial = _State(state.leaves.take(rest), state.kept[rest], state.n_iter)
@@ -171,7 +171,7 @@ def _remove(
     A leaf joins its partner or, if that loses more, as for one that bridges two
     clusters, is deleted. Return the new sums, and which leaves remain.
     """
-    sums = step.sums.copy()
+    sums = step.statistics.copy()
     pairs = np.column_stack(
         [np.repeat(np.arange(len(sums)), partners.shape[1]), partners.ravel()]
     )

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from skimage import color, util
 
-from sklearn_mgmm.features._color import convert_color
-from sklearn_mgmm.features._images import split_image
+from sklearn_mgmm._image._arrays import split_image
+from sklearn_mgmm._image._color import convert_color
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (70, 90, 3), dtype=np.uint8)
 STORAGE = {

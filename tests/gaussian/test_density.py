@@ -5,7 +5,7 @@ from scipy.special import entr, logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 from sklearn_mgmm._gaussian import _density
-from sklearn_mgmm._gaussian._moments import Gaussians, from_sums, pool
+from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics, pool
 from sklearn_mgmm._simd import exp_negative, log1p_unit
 
 
@@ -54,7 +54,7 @@ def test_dense_passes_match_numpy(n_features, spread):
     _density.log_densities(X, mixture, table, 2)
     assert_allclose(table.T, joint - np.log(mixture.weights), rtol=1e-6, atol=1e-6)
     proba = softmax(joint, axis=1).astype(np.float32)
-    sums = _density.weighted_sums(X, proba.T, 2)
+    sums = _density.weighted_statistics(X, proba.T, 2)
     assert_allclose(sums, outer_sums(X, proba), rtol=1e-9, atol=1e-9)
 
 
@@ -67,7 +67,7 @@ def test_e_step_matches_numpy():
     step = _density.expectation(X, weights, mixture, noise, partner[:, None], 2)
 
     assert_allclose(step.log_likelihood, weights @ logsumexp(joint, axis=1), rtol=1e-6)
-    assert_allclose(step.sums, outer_sums(X, proba * weights[:, None]), atol=0.02)
+    assert_allclose(step.statistics, outer_sums(X, proba * weights[:, None]), atol=0.02)
     other = proba[:, partner]
     entropy = weights @ (entr(proba) + entr(other) - entr(proba + other))
     assert_allclose(step.entropies[:, 0], entropy, atol=0.05)
@@ -91,7 +91,7 @@ def test_absurd_rows_get_finite_answers():
 def test_pooling_gives_the_moments_of_the_union():
     rng = np.random.default_rng(0)
     X = np.vstack([rng.normal(size=(30, 3)), 3 * rng.normal(size=(70, 3)) + 5])
-    parts = from_sums(outer_sums(X, np.eye(2)[np.repeat([0, 1], [30, 70])]), 0.25)
+    parts = from_statistics(outer_sums(X, np.eye(2)[np.repeat([0, 1], [30, 70])]), 0.25)
     whole = pool(parts.take([0]), parts.take([1]))
     assert_allclose(parts.weights, [0.3, 0.7])
     assert_allclose(whole.means[0], X.mean(axis=0))
