@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 import numpy as np
+from numpy.typing import ArrayLike
+from skimage.segmentation import watershed
 from sklearn.utils import check_scalar
 
+from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.segmentation._graph import find_borders
 from sklearn_mgmm.segmentation._merging import joining_levels, regions_after
+from sklearn_mgmm.segmentation._seeds import check_seeds
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +46,14 @@ class RegionHierarchy:
     merges: Array
     scales: Array
 
-    def cut(self, n_regions: int | None = None, *, scale: float = 1.0) -> Array:
+    def cut(
+        self,
+        n_regions: int | None = None,
+        *,
+        scale: float = 1.0,
+        seeds: ArrayLike | None = None,
+        start_label: int = 0,
+    ) -> Array:
         """Return one segmentation.
 
         Parameters
@@ -52,6 +63,10 @@ class RegionHierarchy:
             fewer than the parts that a mask separates.
         scale : float, default=1.0
             Used if ``n_regions`` is None. Larger values give fewer regions.
+        seeds : array-like of shape (height, width), optional
+            A label from 0 where it is known, and -1 elsewhere. The result uses them.
+        start_label : {0, 1}, default=0
+            The first label. Pixels that are left out get one less.
 
         Returns
         -------
@@ -59,6 +74,14 @@ class RegionHierarchy:
             Connected regions numbered from 0, and -1 where the image is masked.
         """
         n_pieces = int(self.pieces.max()) + 1
+        check_scalar(start_label, "start_label", Integral, min_val=0, max_val=1)
+        if seeds is not None:
+            if n_regions is not None:
+                raise ValueError("Pass seeds or n_regions, not both.")
+            valid = self.pieces >= 0
+            markers = check_seeds(seeds, valid) + 1
+            labels = watershed(self.boundary_strength(), markers, mask=valid)
+            return fill_invalid(labels, labels > 0) * valid - 1 + start_label
         if not check_scalar(scale, "scale", Real) > 0:
             raise ValueError(f"scale must be positive, got {scale}.")
         if n_regions is None:
@@ -67,7 +90,7 @@ class RegionHierarchy:
             check_scalar(n_regions, "n_regions", Integral, min_val=1)
             n_merges = max(n_pieces - int(n_regions), 0)
         regions = regions_after(self.merges[:n_merges], n_pieces)
-        return np.append(regions, -1)[self.pieces]
+        return np.append(regions, -1)[self.pieces] + start_label
 
     def boundary_strength(self) -> Array:
         """Return a picture of all the borders, the longest lasting the brightest.

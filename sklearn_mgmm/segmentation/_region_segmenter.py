@@ -4,6 +4,8 @@ from copy import deepcopy
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import Interval
 
 from sklearn_mgmm._image._arrays import check_images, split_image
@@ -12,6 +14,16 @@ from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm.segmentation._base import Segmenter
 from sklearn_mgmm.segmentation._consensus import build_hierarchy
 from sklearn_mgmm.segmentation._hierarchy import RegionHierarchy
+
+
+def _principal_colors(values: Array, valid: Array) -> Array:
+    lab = np.zeros((*valid.shape, 3), np.float32)
+    if valid.any():
+        rows = values[valid] - values[valid].mean(axis=0, dtype=float)
+        rows = rows @ np.linalg.eigh(rows.T @ rows)[1][:, :-4:-1]
+        lab[valid, : rows.shape[1]] = rows * 25 / (rows[:, 0].std() or 1)
+        lab[valid, 0] += 50
+    return lab
 
 
 class RegionSegmenter(Segmenter):
@@ -96,13 +108,15 @@ class RegionSegmenter(Segmenter):
 
     def _hierarchy(self, image: Any, n_jobs: int | None) -> RegionHierarchy:
         values, valid = split_image(image, self.channel_axis)
-        if valid.ndim != 2 or values.shape[-1] not in (1, 3):
+        if valid.ndim != 2:
             raise ValueError(
-                "Regions need one grey, RGB or RGBA image; got "
-                f"{values.shape[-1]} channels on a grid of shape {valid.shape}. Check "
-                "channel_axis, or use MixtureSegmenter for volumes and other bands."
+                f"Regions need a 2-D image; got a grid of shape {valid.shape}. Check "
+                "channel_axis, or use MixtureSegmenter for volumes."
             )
-        lab = convert_color(values, valid, "lab")
+        if values.shape[-1] in (1, 3):
+            lab = convert_color(values, valid, "lab")
+        else:
+            lab = _principal_colors(values, valid)
         # Workers get copies of a RandomState, so a serial run must not advance it.
         seed = draw_seed(deepcopy(self.random_state))
         return build_hierarchy(lab, valid, seed, n_jobs)
@@ -119,6 +133,8 @@ def segment(
     n_regions: int | None = None,
     *,
     scale: float = 1.0,
+    seeds: ArrayLike | None = None,
+    start_label: int = 0,
     channel_axis: int | None = -1,
     n_jobs: int | None = None,
 ) -> Array:
@@ -133,6 +149,10 @@ def segment(
         The number of regions, as far as the image allows. By default it is found.
     scale : float, default=1.0
         Used if ``n_regions`` is None. Larger values give fewer regions.
+    seeds : array-like of shape (height, width), optional
+        A label from 0 where it is known, and -1 elsewhere. The result uses them.
+    start_label : {0, 1}, default=0
+        The first label. Pixels that are left out get one less.
     channel_axis : int or None, default=-1
         The axis of the channels.
     n_jobs : int, optional
@@ -159,4 +179,6 @@ def segment(
     segmenter = RegionSegmenter(
         n_regions, scale=scale, channel_axis=channel_axis, n_jobs=n_jobs
     )
-    return segmenter.hierarchy(image).cut(n_regions, scale=scale)
+    return segmenter.hierarchy(image).cut(
+        n_regions, scale=scale, seeds=seeds, start_label=start_label
+    )

@@ -44,6 +44,14 @@ def test_shapes_are_found_with_borders_at_full_resolution(zoom, noise):
     assert covering(truth, labels) > (0.995 if noise else 0.9995)
 
 
+def test_seeds_give_their_labels_on_any_bands():
+    image, truth = shapes(0.4)
+    seeds = np.full(truth.shape, -1)
+    seeds[5, 5], seeds[60, 48], seeds[50, 120] = 3, 0, 3
+    labels = segment(np.dstack([image, 1 - image]), seeds=seeds, channel_axis=-1)
+    assert np.mean(labels == np.array([3, 0, 3])[truth]) > 0.99
+
+
 def test_texture_alone_separates_regions():
     y, x = np.indices((200, 300))
     image = 0.5 + 0.2 * np.sin(np.where(x < 150, x, y) * 1.1)
@@ -156,7 +164,6 @@ def test_any_small_image_gets_valid_regions(image):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"image": np.zeros((6, 16, 16))}, "16 channels"),
         ({"image": np.zeros((2, 8, 8, 3))}, "grid of shape"),
         ({"image": PHOTO * 1e4 + 0.5}, "range"),
         ({"image": PHOTO, "n_regions": 0}, "n_regions"),
