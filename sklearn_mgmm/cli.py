@@ -285,11 +285,13 @@ def _label(stack: Array, options: argparse.Namespace, n_jobs: int) -> Array:
     if n_channels == 3 and image.dtype.kind != "u":
         # A TIFF file may hold colours of any range, and its user cannot rescale them.
         values, valid = split_image(image)
-        image = convert_color(values, valid, "rgb", stretch=True)
+        image = convert_color(values, valid, "rgb")
         image[~valid] = np.nan
     if options.classes:
         model = StudentTSVGMM(options.classes, n_jobs=n_jobs, random_state=0)
-        features = ImageFeatures(color="lab" if n_channels == 3 else "raw")
+        features = ImageFeatures(
+            color="lab" if n_channels == 3 else "raw", channel_axis=-1
+        )
         return MixtureSegmenter(model, features).predict([image])[0]
     if n_planes > 1:
         raise ValueError(f"it is a stack of {n_planes} planes, which needs --classes")

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import ExifTags, Image, ImageOps, ImageSequence, PngImagePlugin
 
+from sklearn_mgmm._image._arrays import MAX_PIXELS
 from sklearn_mgmm._runtime import Array
 
 __all__ = [
@@ -23,8 +24,6 @@ __all__ = [
     "write_labels",
 ]
 
-#: The most pixels that an image or a volume may have.
-MAX_PIXELS = 150_000_000
 #: What a PNG label file holds where the label map is -1.
 MASKED_LABEL = 65535
 
@@ -214,11 +213,6 @@ def was_written_here(path: FilePath) -> bool:
             return image.getexif().get(ExifTags.Base.Software) == _SOFTWARE
     except (OSError, ValueError, Image.DecompressionBombError):
         return False
-
-
-def from_pillow(image: Image.Image) -> Array:
-    """Turn an open Pillow image into an array like those of :func:`read_image`."""
-    return _squeeze(_pillow_plane(image, indices=False)[np.newaxis])
 
 
 def _read(path: FilePath, *, indices: bool) -> Array:

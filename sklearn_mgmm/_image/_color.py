@@ -3,12 +3,18 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from sklearn_mgmm._image._range import visible_range
 from sklearn_mgmm._runtime import Array, blocks
 
 COLORS = ("auto", "lab", "rgb", "gray", "raw")
 
 _BLOCK_PIXELS = 4096
+# How far past black and white a value may lie, in units of the range: in a picture,
+# where an outlier must not outweigh an edge, and in features, where float32 must hold.
+_PICTURE_OVERSHOOT = 0.5
+_FEATURE_OVERSHOOT = 1e6
 # Linear sRGB to XYZ over the D65 white. Each row sums to 1, so green is implied.
 _RED_SHARE = np.array([0.433953, 0.212671, 0.017758])[:, np.newaxis]
 _BLUE_SHARE = np.array([0.189828, 0.072169, 0.872766])[:, np.newaxis]
@@ -16,7 +22,7 @@ _BLUE_SHARE = np.array([0.189828, 0.072169, 0.872766])[:, np.newaxis]
 
 def color_names(n_channels: int, color: str) -> list[str]:
     """Name the channels that :func:`convert_color` gives."""
-    color = _resolve(n_channels, color)
+    color = resolve_color(n_channels, color)
     if color == "lab":
         return ["L", "a", "b"]
     if color == "rgb":
@@ -27,15 +33,20 @@ def color_names(n_channels: int, color: str) -> list[str]:
 
 
 def convert_color(
-    values: Array, valid: Array, color: str = "auto", *, stretch: bool = False
+    values: Array,
+    valid: Array,
+    color: str = "auto",
+    data_range: ArrayLike | None = None,
+    *,
+    clip: bool = True,
 ) -> Array:
     """Convert the output of ``split_image`` to a colour space, channels last.
 
     Raw values come as float64. Lab (L from 0 to 100), RGB and grey (from 0 to 1)
-    come as float32. Invalid pixels are 0. Grey values of no usual range are stretched
-    from black to white; so is such RGB under ``stretch``, and otherwise it is refused.
+    come as float32. Invalid pixels are 0. ``data_range`` is (black, white), by default
+    this image's ``visible_range``. ``clip`` brings outliers close to that range.
     """
-    color = _resolve(values.shape[-1], color)
+    color = resolve_color(values.shape[-1], color)
     shape = (*valid.shape, len(color_names(values.shape[-1], color)))
     if color == "raw":
         raw = np.zeros(shape)
@@ -45,10 +56,13 @@ def convert_color(
     result = np.zeros(shape, dtype=np.float32)
     if not valid.any():
         return result
-    black, white = _black_and_white(values, valid, stretch)
+    if data_range is None:
+        data_range = visible_range(values, valid)
+    black, white = np.asarray(data_range, dtype=np.float64)
+    overshoot = _PICTURE_OVERSHOOT if clip else _FEATURE_OVERSHOOT
 
     def decode(stored: Array) -> Array:
-        unit = _to_unit(stored, black, white)
+        unit = _to_unit(stored, black, white).clip(-overshoot, 1 + overshoot)
         return _to_linear(unit) if color == "lab" else unit
 
     table = decode(np.arange(256)) if values.dtype == np.uint8 else None
@@ -64,7 +78,29 @@ def convert_color(
     return result
 
 
-def _resolve(n_channels: int, color: str) -> str:
+def lightness(
+    values: Array,
+    valid: Array,
+    data_range: ArrayLike | None = None,
+    *,
+    clip: bool = True,
+) -> Array:
+    """Give L for RGB, and otherwise the mean of the bands scaled to 0 to 100.
+
+    Bands may have a ``data_range`` each, in an array of shape (n_bands, 2).
+    """
+    n_bands = values.shape[-1]
+    if n_bands == 3:
+        return convert_color(values, valid, "lab", data_range, clip=clip)[..., 0].copy()
+    total = np.zeros(valid.shape, dtype=np.float32)
+    for i in range(n_bands):
+        ends = None if data_range is None else np.resize(data_range, (n_bands, 2))[i]
+        total += convert_color(values[..., [i]], valid, "gray", ends, clip=clip)[..., 0]
+    return total * np.float32(100 / n_bands)
+
+
+def resolve_color(n_channels: int, color: str) -> str:
+    """Validate the ``color`` parameter, and say what ``"auto"`` stands for."""
     if not isinstance(color, str) or color not in COLORS:
         raise ValueError(f"color must be one of {COLORS}; got {color!r}.")
     if color == "auto":
@@ -72,7 +108,7 @@ def _resolve(n_channels: int, color: str) -> str:
     if color != "raw" and n_channels not in (1, 3):
         raise ValueError(
             f"color={color!r} needs a grey, RGB or RGBA image; got {n_channels} bands "
-            "of data. Check channel_axis, or use color='raw'."
+            "of data. Check channel_axis and alpha, or use color='raw'."
         )
     return color
 
@@ -84,40 +120,6 @@ def _valid_pixels(values: Array, valid: Array) -> Iterator[tuple[slice, Array]]:
             yield rows, values[rows].reshape(-1, values.shape[-1])
         elif valid[rows].any():
             yield rows, values[rows][valid[rows]]
-
-
-def _black_and_white(values: Array, valid: Array, stretch: bool) -> tuple[float, float]:
-    """Find the stored values that stand for black and white."""
-    if values.dtype == np.uint8:
-        is_binary = all(pixels.max() <= 1 for _, pixels in _valid_pixels(values, valid))
-        return 0, 1 if is_binary else 255
-    low, high, whole, widened = np.inf, -np.inf, True, True
-    for _, pixels in _valid_pixels(values, valid):
-        pixels = pixels.astype(np.float64)
-        low, high = min(low, pixels.min()), max(high, pixels.max())
-        whole = whole and not (pixels % 1).any()
-        widened = widened and not (pixels % 257).any()
-
-    grey = values.shape[-1] == 1
-    # Filters and noise overshoot. A grey range within one 8-bit level is not a picture
-    # in these units, but a measurement in its own.
-    if low >= -0.5 and high <= 1.5 and not (grey and 0 < high - low < 1 / 512):
-        return 0, 1
-    if whole and low >= 0 and high <= 65535:
-        if high <= 255:
-            return 0, 255
-        if widened:
-            return 0, 65535
-        if not grey:
-            return 0, next(top for top in (1023, 4095, 16383, 65535) if high <= top)
-    if not grey and low >= -32 and 32 < high <= 255 + 32:
-        return 0, 255
-    if grey or stretch:
-        return (low, high) if high > low else (0, high)
-    raise ValueError(
-        f"The RGB values range from {low:g} to {high:g}. Scale them to the range 0 to "
-        "1 or 0 to 255, or use ImageFeatures(color='raw') if they are not colours."
-    )
 
 
 def _to_unit(stored: Array, black: float, white: float) -> Array:

@@ -2,14 +2,30 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import Tags
 
-from sklearn_mgmm._migrations import Versioned
+from sklearn_mgmm._image._arrays import (
+    ChannelAxis,
+    check_alpha,
+    judge_alpha,
+    split_image,
+)
+from sklearn_mgmm._image._bulk import Pixels
+from sklearn_mgmm._image._color import resolve_color
+from sklearn_mgmm._image._range import (
+    check_range,
+    check_within,
+    dtype_range,
+    judge_range,
+)
+from sklearn_mgmm._migrations import Versioned, _features
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._table import (
     check_texture,
@@ -28,21 +44,30 @@ class Sample(NamedTuple):
     measure: Callable[[], Iterable[Array]] = tuple
 
 
-class PixelTransformer(TransformerMixin, Versioned, ABC):
+# scikit-learn's own wrapping of the output would give the rows the index of the images.
+class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Base of the transformers that give one row a pixel."""
 
     position: bool
     color: str
     texture: Any
     smooth: bool
+    channel_axis: ChannelAxis
+    data_range: Any
+    alpha: bool | str
     _measured_names: tuple[str, ...] = ()
+    _from_format_1 = staticmethod(_features.from_format_1)
 
     @abstractmethod
-    def _read(self, X: Any) -> list[Sample]:
-        """Validate X, leaving any slow work to ``Sample.measure``."""
+    def _images(self, X: Any) -> list[Array]:
+        """Validate X, and give the image whose pixels are the rows of each sample."""
+
+    def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Sample]:
+        """Split each sample, leaving any slow work to ``Sample.measure``."""
+        return [Sample(*split(image)) for image in self._images(X)]
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the input and note the names of its columns. Nothing is learnt.
+        """Note how these images are read, so that later ones are read alike.
 
         Parameters
         ----------
@@ -56,8 +81,29 @@ class PixelTransformer(TransformerMixin, Versioned, ABC):
         self : object
             This transformer.
         """
-        self.feature_names_out_ = np.array(self._names(self._read(X)), dtype=object)
+        alpha = self._choose_alpha(X, None)
+        samples = self._split(X, alpha)
+        names = np.array(self._names(samples), dtype=object)
+        self.data_range_ = self._choose_range(samples, None)
+        self.alpha_, self.feature_names_out_ = alpha, names
         return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """Call :meth:`fit`, then :meth:`transform`.
+
+        Parameters
+        ----------
+        X : list of length n_samples
+            Images, or pairs of images for motion and stereo.
+        y : ignored
+            Present for use in a pipeline.
+
+        Returns
+        -------
+        rows : ndarray of shape (n_pixels, n_columns)
+            The features, as float64.
+        """
+        return self.fit(X).transform(X)
 
     def transform(self, X: Any) -> Array:
         """Give one row for each valid pixel, in raster order, sample after sample.
@@ -72,7 +118,7 @@ class PixelTransformer(TransformerMixin, Versioned, ABC):
         rows : ndarray of shape (n_pixels, n_columns)
             The features, as float64.
         """
-        samples = self._read(X)
+        samples = self._samples(X)
         names = self._names(samples)
         fitted = list(getattr(self, "feature_names_out_", names))
         if names != fitted:
@@ -80,15 +126,23 @@ class PixelTransformer(TransformerMixin, Versioned, ABC):
                 f"These images give the columns {names}, but {type(self).__name__} "
                 f"was fitted on images that give {fitted}."
             )
+        judged = self._choose_range(samples, getattr(self, "data_range_", None))
         ends = np.cumsum([np.count_nonzero(sample.valid) for sample in samples])
         table = empty_table(int(ends[-1]), len(names))
         for sample, rows in zip(samples, np.split(table, ends[:-1]), strict=True):
             if len(rows):
                 planes = image_planes(
-                    sample.values, sample.valid, smooth=self.smooth, **self._columns()
+                    sample.values,
+                    sample.valid,
+                    self._range_of(sample, judged),
+                    smooth=self.smooth,
+                    **self._columns(),
                 )
                 fill_table(rows, [*planes, *sample.measure()], sample.valid)
-        return table
+        wrapper = FunctionTransformer(feature_names_out=lambda *_: names)
+        if config := getattr(self, "_sklearn_output_config", None):
+            wrapper.set_output(**config)
+        return wrapper.transform(table)
 
     def pixel_masks(self, X: Any) -> list[Array]:
         """Show which pixels give a row, so that results can be put back in place.
@@ -103,7 +157,7 @@ class PixelTransformer(TransformerMixin, Versioned, ABC):
         masks : list of boolean ndarrays of shape (height, width)
             For one sample, ``image[mask] = results`` undoes the raster order.
         """
-        return [sample.valid for sample in self._read(X)]
+        return [sample.valid for sample in self._samples(X)]
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Get the names of the columns. They depend on the images given to ``fit``.
@@ -130,6 +184,52 @@ class PixelTransformer(TransformerMixin, Versioned, ABC):
         tags.input_tags.two_d_array = False
         tags.input_tags.allow_nan = True
         return tags
+
+    def _samples(self, X: Any) -> list[Sample]:
+        return self._split(X, self._choose_alpha(X, getattr(self, "alpha_", None)))
+
+    def _split(self, X: Any, alpha: bool | None) -> list[Sample]:
+        split = partial(split_image, channel_axis=self.channel_axis, alpha=bool(alpha))
+        return self._read(X, split)
+
+    def _choose_alpha(self, X: Any, fitted: bool | None) -> bool | None:
+        if isinstance(alpha := check_alpha(self.alpha), bool):
+            return alpha
+        if self.color == "raw":
+            return False
+        if fitted is not None:
+            return fitted
+        return judge_alpha(self._images(X), self.channel_axis)
+
+    def _choose_range(self, samples: list[Sample], fitted: Array | None) -> Any:
+        """Give the range of the images whose type gives none, or None if not needed."""
+        if isinstance(self.data_range, str) and self.data_range == "image":
+            return None
+        if self.data_range is not None:
+            return np.array(check_range(self.data_range))
+        images = [s[:2] for s in samples if dtype_range(s.values) is None]
+        if not images or not self._needs_range(samples[0]):
+            return None
+        as_color = self._converts(samples[0])
+        if fitted is None:
+            return judge_range(images, as_color=as_color, sensor=False)
+        if as_color and images[0][0].shape[-1] == 3:
+            check_within(images, fitted)
+        return fitted
+
+    def _range_of(self, sample: Sample, chosen: Array | None) -> Any:
+        if self.data_range is None:
+            return dtype_range(sample.values) or chosen
+        if chosen is None and self._needs_range(sample):
+            as_color = self._converts(sample)
+            return judge_range([sample[:2]], as_color=as_color, sensor=True)
+        return chosen
+
+    def _converts(self, sample: Sample) -> bool:
+        return resolve_color(sample.values.shape[-1], self.color) != "raw"
+
+    def _needs_range(self, sample: Sample) -> bool:
+        return bool(self._converts(sample) or self.texture or self.smooth)
 
     def _columns(self) -> dict[str, Any]:
         for name in ("position", "smooth"):

@@ -5,10 +5,15 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-from sklearn_mgmm._image._arrays import split_image
+from sklearn_mgmm._image._bulk import Pixels
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._base import PixelTransformer, Sample
-from sklearn_mgmm.features._pairs import measure_disparity, measure_flow, read_pairs
+from sklearn_mgmm.features._pairs import (
+    check_pairs,
+    measure_disparity,
+    measure_flow,
+    read_pairs,
+)
 
 
 class MotionFeatures(PixelTransformer):
@@ -34,13 +39,22 @@ class MotionFeatures(PixelTransformer):
         As in :class:`ImageFeatures`.
     smooth : bool, default=False
         As in :class:`ImageFeatures`.
-    channel_axis : int, default=-1
-        The axis of the channels in a frame that has three axes.
+    channel_axis : "auto" or int, default="auto"
+        As in :class:`ImageFeatures`.
+    data_range : (float, float), float, "image" or None, default=None
+        As in :class:`ImageFeatures`.
+    alpha : "auto" or bool, default="auto"
+        As in :class:`ImageFeatures`.
 
     Attributes
     ----------
     feature_names_out_ : ndarray of str, of shape (n_columns,)
         The names of the columns. ``transform`` also works without ``fit``.
+    data_range_ : ndarray of shape (2,) or (n_bands, 2), or None
+        Black and white, as given or as judged from the values. None if each image's
+        type gave them, or if no column depends on them.
+    alpha_ : bool or None
+        Whether a last channel is alpha. None if no image left that in doubt.
 
     See Also
     --------
@@ -66,7 +80,9 @@ class MotionFeatures(PixelTransformer):
         color: str = "auto",
         texture: str | Sequence[str] | None = None,
         smooth: bool = False,
-        channel_axis: int = -1,
+        channel_axis: int | str = "auto",
+        data_range: tuple[float, float] | float | str | None = None,
+        alpha: bool | str = "auto",
     ) -> None:
         self.flow = flow
         self.position = position
@@ -74,12 +90,14 @@ class MotionFeatures(PixelTransformer):
         self.texture = texture
         self.smooth = smooth
         self.channel_axis = channel_axis
+        self.data_range = data_range
+        self.alpha = alpha
 
-    def _read(self, X: Any) -> list[Sample]:
+    def _images(self, X: Any) -> list[Array]:
+        return [first for first, _ in check_pairs(X)]
+
+    def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Sample]:
         _check_source("flow", self.flow)
-        split = partial(
-            split_image, channel_axis=self.channel_axis, alpha=self.color != "raw"
-        )
         return read_pairs(X, self.flow, measure_flow, n_planes=2, split=split)
 
 
@@ -110,13 +128,22 @@ class StereoFeatures(PixelTransformer):
         As in :class:`ImageFeatures`.
     smooth : bool, default=False
         As in :class:`ImageFeatures`.
-    channel_axis : int, default=-1
-        The axis of the channels in an image that has three axes.
+    channel_axis : "auto" or int, default="auto"
+        As in :class:`ImageFeatures`.
+    data_range : (float, float), float, "image" or None, default=None
+        As in :class:`ImageFeatures`.
+    alpha : "auto" or bool, default="auto"
+        As in :class:`ImageFeatures`.
 
     Attributes
     ----------
     feature_names_out_ : ndarray of str, of shape (n_columns,)
         The names of the columns. ``transform`` also works without ``fit``.
+    data_range_ : ndarray of shape (2,) or (n_bands, 2), or None
+        Black and white, as given or as judged from the values. None if each image's
+        type gave them, or if no column depends on them.
+    alpha_ : bool or None
+        Whether a last channel is alpha. None if no image left that in doubt.
 
     See Also
     --------
@@ -143,7 +170,9 @@ class StereoFeatures(PixelTransformer):
         color: str = "auto",
         texture: str | Sequence[str] | None = None,
         smooth: bool = False,
-        channel_axis: int = -1,
+        channel_axis: int | str = "auto",
+        data_range: tuple[float, float] | float | str | None = None,
+        alpha: bool | str = "auto",
     ) -> None:
         self.disparity = disparity
         self.disparity_range = disparity_range
@@ -152,13 +181,15 @@ class StereoFeatures(PixelTransformer):
         self.texture = texture
         self.smooth = smooth
         self.channel_axis = channel_axis
+        self.data_range = data_range
+        self.alpha = alpha
 
-    def _read(self, X: Any) -> list[Sample]:
+    def _images(self, X: Any) -> list[Array]:
+        return [first for first, _ in check_pairs(X)]
+
+    def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Sample]:
         _check_source("disparity", self.disparity)
         measure = partial(measure_disparity, search=_check_range(self.disparity_range))
-        split = partial(
-            split_image, channel_axis=self.channel_axis, alpha=self.color != "raw"
-        )
         return read_pairs(X, self.disparity, measure, n_planes=1, split=split)
 
 

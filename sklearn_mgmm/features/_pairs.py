@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from sklearn_mgmm._image._arrays import as_array
-from sklearn_mgmm._image._color import convert_color
+from sklearn_mgmm._image._bulk import Pixels
+from sklearn_mgmm._image._color import convert_color, lightness
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._base import Sample
 from sklearn_mgmm.features._disparity import estimate_disparity
 from sklearn_mgmm.features._flow import estimate_flow
-from sklearn_mgmm.features._table import lightness
-
-View = tuple[Array, Array]
 
 # Matching is no more accurate than this step, in pixels. Rounding to it tells the
 # models so; otherwise one leaf takes the flawless pixels and another all the rest.
@@ -25,17 +23,17 @@ _RESOLUTION = 1 / 16
 def read_pairs(
     X: Any,
     source: Any,
-    estimate: Callable[[View, View], Array],
+    estimate: Callable[[Pixels, Pixels], Array],
     *,
     n_planes: int,
-    split: Callable[[Any], View],
+    split: Callable[[Any], Pixels],
 ) -> list[Sample]:
     """Validate a list of pairs, whose ``n_planes`` last columns come from ``source``.
 
     That is ``"auto"`` for ``estimate``, ``"precomputed"`` or the user's function.
     """
     samples = []
-    for first, second in _check_pairs(X):
+    for first, second in check_pairs(X):
         view = values, valid = split(first)
         if valid.ndim != 2:
             raise ValueError(f"A pair holds 2-D images, not volumes of {valid.shape}.")
@@ -58,13 +56,15 @@ def read_pairs(
     return samples
 
 
-def measure_flow(first: View, second: View) -> Array:
+def measure_flow(first: Pixels, second: Pixels) -> Array:
     """Give the planes u and v."""
     frames, valid = _prepare(first, second, lightness)
     return _rounded(estimate_flow(*_standardise(frames, valid)))
 
 
-def measure_disparity(left: View, right: View, search: tuple[int, int] | None) -> Array:
+def measure_disparity(
+    left: Pixels, right: Pixels, search: tuple[int, int] | None
+) -> Array:
     """Give the one plane of disparity."""
     views, valid = _prepare(left, right, _matching_colors)
     # Two cameras seldom have one exposure, so each view is scaled by itself.
@@ -76,7 +76,8 @@ def _rounded(field: Array) -> Array:
     return np.rint(field / _RESOLUTION) * _RESOLUTION
 
 
-def _check_pairs(X: Any) -> list[tuple[Array, Array]]:
+def check_pairs(X: Any) -> list[tuple[Array, Array]]:
+    """Return X as a list of pairs of arrays."""
     advice = "Pass a single pair as [(first, second)]."
     if not _is_sequence(X, 4) or len(X) == 0:
         raise ValueError(f"X must be a list of pairs of images. {advice}")
@@ -121,7 +122,7 @@ def _call(
 
 
 def _prepare(
-    first: View, second: View, convert: Callable[[Array, Array], Array]
+    first: Pixels, second: Pixels, convert: Callable[[Array, Array], Array]
 ) -> tuple[Array, Array]:
     """Stack the converted images, with their holes filled, and their valid pixels."""
     valid = np.stack([first[1], second[1]])
@@ -138,7 +139,7 @@ def _prepare(
 
 def _matching_colors(values: Array, valid: Array) -> Array:
     if values.shape[-1] == 3:
-        return convert_color(values, valid, "rgb", stretch=True)
+        return convert_color(values, valid, "rgb")
     return lightness(values, valid)[..., np.newaxis]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_mgmm._image._color import color_names, convert_color
+from sklearn_mgmm._image._color import color_names, convert_color, lightness
 from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm.features._texture import TEXTURES, blobworld, smooth_at_scale
 
@@ -39,6 +39,7 @@ def column_names(
 def image_planes(
     values: Array,
     valid: Array,
+    data_range: Array | None,
     *,
     position: bool,
     color: str,
@@ -47,26 +48,17 @@ def image_planes(
 ) -> Iterator[Array]:
     """Yield each column as an array of the image's shape."""
     if position:
-        yield from np.meshgrid(*map(np.arange, valid.shape), indexing="ij", copy=False)[
-            ::-1
-        ]
-    colors = convert_color(values, valid, color)
+        axes = np.meshgrid(*map(np.arange, valid.shape), indexing="ij", copy=False)
+        yield from reversed(axes)
+    colors = convert_color(values, valid, color, data_range, clip=False)
     measures: dict[str, Array] = {}
     if texture or smooth:
-        measures, scale = blobworld(lightness(values, valid), valid)
+        gray = lightness(values, valid, data_range, clip=False)
+        measures, scale = blobworld(gray, valid)
         if smooth:
             colors = smooth_at_scale(colors, valid, scale)
     yield from np.moveaxis(colors, -1, 0)
     yield from (measures[name] for name in texture)
-
-
-def lightness(values: Array, valid: Array) -> Array:
-    """Give L for RGB, and otherwise the mean of the bands scaled to 0 to 100."""
-    if values.shape[-1] == 3:
-        return convert_color(values, valid, "lab", stretch=True)[..., 0].copy()
-    bands = range(values.shape[-1])
-    total = sum(convert_color(values[..., [i]], valid, "gray")[..., 0] for i in bands)
-    return np.asarray(total * np.float32(100 / len(bands)))
 
 
 def empty_table(n_rows: int, n_columns: int) -> Array:

@@ -52,7 +52,7 @@ def smooth_at_scale(color: Array, valid: Array, scale: Array) -> Array:
         blur, chosen = masked_blur(valid, SCALES[index]), scale == index
         for channel in range(color.shape[-1]):
             # Without its offset, a constant channel stays exactly constant.
-            offset = color[..., channel][valid].min()
+            offset = np.median(color[..., channel][valid])
             blurred = blur(color[..., channel] - offset) + offset
             np.copyto(result[..., channel], blurred, where=chosen)
     return result

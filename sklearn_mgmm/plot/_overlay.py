@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from sklearn_mgmm._image._arrays import split_image
-from sklearn_mgmm._image._color import convert_color
+from sklearn_mgmm._image._color import convert_color, lightness
+from sklearn_mgmm._image._range import stretched_range
 from sklearn_mgmm._runtime import Array, blocks
-from sklearn_mgmm.features._table import lightness
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _PIXELS_PER_BORDER_PIXEL = 800
@@ -71,18 +71,22 @@ def overlay(
 
 def to_rgba(image: Any) -> Array:
     """Give any 2-D image as 8-bit RGBA, transparent at its invalid pixels."""
-    values, valid = split_image(image)
+    values, valid = split_image(image, -1)
     if valid.ndim != 2:
         raise ValueError(
             f"Only a 2-D image can be drawn; got a volume of {valid.shape}."
         )
     if values.shape[-1] == 3:
-        unit = convert_color(values, valid, "rgb", stretch=True)
+        unit = convert_color(values, valid, "rgb")
     else:
-        unit = lightness(values, valid)[..., np.newaxis] / 100
-        # Grey data such as counts or class numbers would be all but black.
-        if 0 < unit.max() < 0.25:
-            unit /= unit.max()
+        # Measurements seldom fill the range of their type.
+        bands = np.split(values, values.shape[-1], axis=-1)
+        ranges = [stretched_range(band, valid) for band in bands]
+        is_picture = values.dtype == np.uint8 and len(bands) == 1
+        unit = (
+            lightness(values, valid, None if is_picture else ranges)[..., np.newaxis]
+            / 100
+        )
     picture = np.empty((*valid.shape, 4), dtype=np.uint8)
     picture[..., :3] = np.rint(255 * unit.clip(0, 1, out=unit))
     picture[..., 3] = valid * np.uint8(255)

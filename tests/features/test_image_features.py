@@ -2,12 +2,14 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from PIL import Image
 from skimage.color import gray2rgb
+from sklearn import config_context
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import estimator_checks
 
@@ -51,6 +53,20 @@ def test_data_frame_output():
     frame = pickle.loads(pickle.dumps(features)).fit_transform([PHOTO, PHOTO])
     assert list(frame.columns) == ["x", "y", "L", "a", "b"]
     np.testing.assert_array_equal(frame, ImageFeatures().transform([PHOTO, PHOTO]))
+
+
+def test_data_frame_output_from_a_column_of_images_and_without_fit():
+    images = pd.Series([PHOTO, PHOTO], index=["first", "second"])
+    features = ImageFeatures().set_output(transform="pandas")
+    with config_context(transform_output="pandas"):
+        configured = ImageFeatures().transform(images)
+    for frame in (
+        features.transform(images),
+        features.fit_transform(images),
+        configured,
+    ):
+        assert list(frame.columns) == ["x", "y", "L", "a", "b"]
+        assert frame.index.tolist() == list(range(384))
 
 
 def test_containers_and_channel_axes_agree():
@@ -100,10 +116,29 @@ def test_hidden_pixels_act_as_if_cropped(image):
 
 
 def test_transparent_image_gives_no_rows():
-    rows = ImageFeatures(**EVERYTHING).transform(
-        [np.dstack([PHOTO, 0 * PHOTO[..., 0]])]
-    )
+    clear = np.dstack([PHOTO, 0 * PHOTO[..., 0]])
+    assert ImageFeatures(alpha=True, **EVERYTHING).transform([clear]).shape == (0, 8)
+    rows = ImageFeatures(**EVERYTHING).transform([Image.fromarray(clear)])
     assert rows.shape == (0, 8)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.3])
+def test_a_saturated_or_empty_fourth_band_is_data(share):
+    rng = np.random.default_rng(0)
+    bands = rng.integers(0, 255, (40, 40, 4), dtype=np.uint8)
+    bands[rng.random((40, 40)) < share, 3] = 255
+    bands[..., 3] *= share > 0
+    assert ImageFeatures().transform([bands]).shape == (1600, 6)
+
+
+def test_alpha_is_decided_once():
+    bands, opaque = (np.dstack([PHOTO, PHOTO[..., 0] | bits]) for bits in (0, 255))
+    assert ImageFeatures().transform([opaque]).shape[1] == 5
+    assert ImageFeatures().transform([opaque, bands]).shape[1] == 6
+    assert ImageFeatures().fit([bands]).transform([opaque]).shape[1] == 6
+    assert ImageFeatures().fit([opaque]).transform([bands]).shape[1] == 5
+    assert ImageFeatures(alpha=False).transform([opaque]).shape[1] == 6
+    assert ImageFeatures(alpha=True).transform([bands, PHOTO]).shape[1] == 5
 
 
 def test_last_band_of_data_is_not_taken_for_alpha():
@@ -127,10 +162,12 @@ def test_texture_does_not_depend_on_storage():
         np.testing.assert_array_equal(features.transform([image])[:, 3:], expected)
 
 
-def test_last_axis_of_a_thin_stack_is_its_channels():
-    assert ImageFeatures().transform([np.ones((6, 16, 16))]).shape == (96, 18)
-    with pytest.raises(ValueError, match=r"16 bands.*channel_axis"):
-        ImageFeatures(color="lab").fit([np.ones((6, 16, 16))])
+@pytest.mark.parametrize("shape", [(3, 16, 16), (6, 16, 16), (9, 9, 5), (2, 6, 9, 9)])
+def test_an_ambiguous_shape_is_refused(shape):
+    with pytest.raises(ValueError, match=r"channel_axis=-1.*channel_axis=0"):
+        ImageFeatures().fit([np.ones(shape)])
+    rows = ImageFeatures(channel_axis=-1, position=False).transform([np.ones(shape)])
+    assert rows.shape == (np.prod(shape[:-1]), shape[-1])
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1, 3), (8, 8, 3)])
@@ -155,7 +192,13 @@ def test_tiny_and_flat_images(shape):
         ({}, [np.full((2, 2), np.inf)], "infinity"),
         ({}, [PHOTO, PHOTO[..., 0]], "mix grey and colour"),
         ({}, [np.broadcast_to(0, (20_000, 20_000))], "limit is 150,000,000"),
-        ({}, [np.broadcast_to(0, (1000, 1000, 2000))], "limit is 1,000,000,000"),
+        (
+            {"channel_axis": -1},
+            [np.broadcast_to(0, (1000, 1000, 2000))],
+            "limit is 1,000,000,000",
+        ),
+        ({"alpha": 0.5}, [PHOTO], "alpha must be"),
+        ({"color": "lab"}, [PHOTO[..., :2]], r"2 bands.*channel_axis"),
     ],
 )
 def test_bad_input_names_its_cause(params, X, message):
@@ -202,7 +245,7 @@ def test_scikit_learn_conventions(kind, check):
         hnp.array_shapes(min_dims=2, max_dims=4, max_side=4),
     ),
     st.sampled_from(["auto", "lab", "rgb", "gray", "raw"]),
-    st.sampled_from([-1, 0, None]),
+    st.sampled_from(["auto", -1, 0, None]),
 )
 def test_any_array_gives_finite_rows_or_a_value_error(image, color, channel_axis):
     features = ImageFeatures(color=color, channel_axis=channel_axis, **EVERYTHING)
