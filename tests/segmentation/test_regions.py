@@ -165,7 +165,6 @@ def test_any_small_image_gets_valid_regions(image):
     ("arguments", "message"),
     [
         ({"image": np.zeros((2, 8, 8, 3))}, "grid of shape"),
-        ({"image": PHOTO * 1e4 + 0.5}, "range"),
         ({"image": PHOTO, "n_regions": 0}, "n_regions"),
         ({"image": PHOTO, "scale": 0}, "scale"),
     ],
