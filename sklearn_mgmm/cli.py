@@ -25,6 +25,7 @@ from sklearn_mgmm._image._arrays import split_image
 from sklearn_mgmm._image._color import convert_color
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features import ImageFeatures
+from sklearn_mgmm.io._read import was_written_here
 from sklearn_mgmm.plot import overlay
 from sklearn_mgmm.segmentation import MixtureSegmenter, segment
 from sklearn_mgmm.spatial import StudentTSVGMM
@@ -208,10 +209,24 @@ def _walk(folder: Path, problems: list[str]) -> Iterator[Path]:
         for name in sorted(name for name in names if not name.startswith(".")):
             path = Path(parent, name)
             suffix = path.suffix.lower()
-            is_result = name.endswith(_ENDINGS) and io.was_written_here(path)
+            is_result = name.endswith(_ENDINGS) and was_written_here(path)
             if suffix in _UNREADABLE:
                 problems.append(f"{path}: convert this format to PNG, JPEG or TIFF")
-            elif suffix in io.SUFFIXES and not is_result:
+            elif (
+                suffix
+                in {
+                    ".bmp",
+                    ".gif",
+                    ".jfif",
+                    ".jpeg",
+                    ".jpg",
+                    ".png",
+                    ".tif",
+                    ".tiff",
+                    ".webp",
+                }
+                and not is_result
+            ):
                 yield path
 
 

@@ -1,5 +1,7 @@
 """A Pillow image as an array. Its mode says whether it has alpha."""
 
+import struct
+
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -20,7 +22,15 @@ def from_pillow(image: Image.Image, *, indices: bool = False) -> Array:
             plane = mask_pixels(plane[..., :-1], plane[..., -1:] == 0)
         else:
             plane = np.atleast_3d(np.array(image.convert(mode)))
-    return upright(plane, image.getexif().get(ExifTags.Base.Orientation))
+    return upright(plane, orientation(image))
+
+
+def orientation(image: Image.Image) -> int | None:
+    """Give the EXIF orientation. As in a viewer, unreadable metadata has none."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):
+        return None
 
 
 def mask_pixels(values: Array, hidden: Array) -> Array:
@@ -30,12 +40,12 @@ def mask_pixels(values: Array, hidden: Array) -> Array:
     return np.ma.masked_array(values, np.broadcast_to(hidden, values.shape).copy())
 
 
-def upright(values: Array, orientation: int | None) -> Array:
+def upright(values: Array, code: int | None) -> Array:
     """Apply an EXIF or TIFF orientation to (..., height, width, n_channels)."""
-    if orientation in (5, 6, 7, 8):
+    if code in (5, 6, 7, 8):
         values = values.swapaxes(-3, -2)
-    if orientation in (3, 4, 7, 8):
+    if code in (3, 4, 7, 8):
         values = values[..., ::-1, :, :]
-    if orientation in (2, 3, 6, 7):
+    if code in (2, 3, 6, 7):
         values = values[..., ::-1, :]
     return values

@@ -9,6 +9,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from sklearn_mgmm import io
+from sklearn_mgmm.io._read import was_written_here
 
 RNG = np.random.default_rng(0)
 PHOTO = RNG.integers(0, 256, (20, 30, 3), dtype=np.uint8)
@@ -113,7 +114,7 @@ def test_tiff_layouts(tmp_path):
     tifffile.imwrite(path, hyper, imagej=True, metadata={"axes": "ZCYX"})
     assert_equal(io.read_image(path), DEEP)
     tifffile.imwrite(path, hyper, imagej=True, metadata={"axes": "TZYX"})
-    with pytest.raises(ValueError, match="several stacks"):
+    with pytest.raises(ValueError, match=r"several stacks.*save each"):
         io.read_image(path)
     tifffile.imwrite(path, PHOTO[..., 0], photometric="miniswhite")
     assert_equal(io.read_image(path), 255 - PHOTO[..., 0])
@@ -166,7 +167,7 @@ def test_pixel_limit_is_checked_from_the_header(tmp_path, side):
 def test_labels_read_back_exactly(tmp_path, name, labels):
     io.write_labels(tmp_path / name, labels)
     assert_equal(io.read_labels(tmp_path / name), labels)
-    assert io.was_written_here(tmp_path / name)
+    assert was_written_here(tmp_path / name)
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
@@ -177,6 +178,59 @@ def test_labels_read_back_exactly(tmp_path, name, labels):
 def test_labels_that_would_change_are_refused(tmp_path, name, labels):
     with pytest.raises(ValueError, match="abels"):
         io.write_labels(tmp_path / name, labels)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.nii.gz"])
+@pytest.mark.parametrize("shape", [(3, 4, 1), (3, 1, 4), (3, 4, 3), (4, 1), (1, 1)])
+def test_thin_label_maps_keep_their_order(tmp_path, name, shape):
+    labels = np.arange(np.prod(shape)).reshape(shape) - 1
+    io.write_labels(tmp_path / name, labels)
+    assert_equal(io.read_labels(tmp_path / name).squeeze(), labels.squeeze())
+
+
+def test_labels_stored_as_floats(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", np.float32([[2, np.nan, 0]]))
+    assert io.read_labels(path).tolist() == [[2, -1, 0]]
+    tifffile.imwrite(path, np.float32([[2, 0.5]]))
+    with pytest.raises(ValueError, match="whole numbers"):
+        io.read_labels(path)
+
+
+@pytest.mark.parametrize("n_bits", [1, 2, 4])
+def test_shallow_grey_png_labels_are_not_rescaled(tmp_path, n_bits):
+    labels = np.arange(16, dtype=np.uint8) % 2**n_bits
+    line = np.packbits(np.unpackbits(labels[:, None], axis=1)[:, -n_bits:])
+    (path := tmp_path / "a.png").write_bytes(
+        b"\x89PNG\r\n\x1a\n"
+        + png_chunk(b"IHDR", struct.pack(">IIBBBBB", 16, 1, n_bits, 0, 0, 0, 0))
+        + png_chunk(b"IDAT", zlib.compress(b"\0" + line.tobytes()))
+        + png_chunk(b"IEND", b"")
+    )
+    assert_equal(io.read_labels(path), [labels])
+    assert io.read_image(path).max() == 255
+
+
+@pytest.mark.parametrize(
+    "chunk",
+    [
+        png_chunk(b"eXIf", b"nonsense"),
+        png_chunk(b"eXIf", b"MM\0*\0"),
+        png_chunk(b"zTXt", b"log\0\0" + zlib.compress(b"x" * 3_000_000)),
+    ],
+    ids=["bad EXIF", "short EXIF", "long text"],
+)
+def test_metadata_does_not_stop_a_png(tmp_path, chunk):
+    content = imagecodecs.png_encode(PHOTO)
+    (path := tmp_path / "a.png").write_bytes(content[:33] + chunk + content[33:])
+    assert_equal(io.read_image(path), PHOTO)
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_rotation(tmp_path):
+    orientation = struct.pack(">HHIHH", 274, 3, 1, 6, 0)
+    resolution_as_text = struct.pack(">HHI4s", 282, 2, 3, b"72")
+    exif = b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + orientation + resolution_as_text
+    Image.fromarray(PHOTO).save(path := tmp_path / "a.jpg", exif=exif + bytes(4))
+    assert_equal(io.read_image(path), np.rot90(Image.open(path), -1))
 
 
 def test_photograph_is_not_a_label_map(tmp_path):
