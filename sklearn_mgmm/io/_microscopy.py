@@ -54,7 +54,7 @@ def encode_imagej(stack: Array, like: ImageFile | None) -> bytes:
 
     The description is written here, since tifffile's ImageJ mode refuses int32.
     """
-    n_planes, height, width, n_maps = stack.shape
+    n_planes, n_maps = len(stack), stack.shape[-1]
     planes = "frames" if like and like.axes[0] == "t" else "slices"
     fields = {"ImageJ": "1.11a", "images": n_planes * n_maps, "channels": n_maps}
     fields |= {planes: n_planes, "hyperstack": "true", "mode": "grayscale"}
@@ -66,19 +66,19 @@ def encode_imagej(stack: Array, like: ImageFile | None) -> bytes:
         fields["unit"] = like.unit.encode("unicode_escape").decode() or "pixel"
         if len(like.spacing) == 3:
             fields["spacing"] = like.spacing[0]
+    description = "".join(f"{key}={value}\n" for key, value in fields.items())
     buffer = BytesIO()
-    tifffile.imwrite(
-        buffer,
-        np.moveaxis(stack, -1, 1).reshape(-1, height, width, 1),
-        photometric="minisblack",
-        compression="zlib",
-        bigtiff=stack.nbytes > 2**32 - 2**25,
-        software=SOFTWARE,
-        description="".join(f"{key}={value}\n" for key, value in fields.items()),
-        metadata=None,
-        resolution=resolution,
-        resolutionunit="NONE",
-    )
+    with tifffile.TiffWriter(buffer, bigtiff=stack.nbytes > 2**31) as writer:
+        for plane, channel in np.ndindex(n_planes, n_maps):
+            writer.write(
+                stack[plane, :, :, channel],
+                compression="zlib",
+                software=SOFTWARE,
+                description=None if plane or channel else description,
+                metadata=None,
+                resolution=resolution,
+                resolutionunit="NONE",
+            )
     return buffer.getvalue()
 
 
