@@ -4,6 +4,7 @@ import warnings
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
@@ -14,6 +15,9 @@ from sklearn_mgmm.features._base import PixelTransformer
 from sklearn_mgmm.tree import MGMMTree
 
 _Model = TypeVar("_Model")
+
+# A step so long that no offset rounds away its effect.
+_LONG_STEP = 2.0**64
 
 
 class Unwrapped(NamedTuple):
@@ -63,11 +67,18 @@ def last_step(model: Any, kind: type[_Model]) -> _Model:
     return last
 
 
-def _steps(model: Any) -> list[Any]:
+def flat_steps(model: Any, is_frozen: bool = False) -> list[tuple[Any, bool]]:
+    """List the estimators inside any pipelines, and whether each is frozen."""
+    if isinstance(model, FrozenEstimator):
+        return flat_steps(model.estimator, True)
     if not isinstance(model, Pipeline):
-        return [model]
+        return [(model, is_frozen)]
     kept = [step for _, step in model.steps if step not in (None, "passthrough")]
-    return [step for each in kept for step in _steps(each)]
+    return [step for each in kept for step in flat_steps(each, is_frozen)]
+
+
+def _steps(model: Any) -> list[Any]:
+    return [step for step, _ in flat_steps(model)]
 
 
 def _affine_map(steps: list[Any], n_columns: int) -> tuple[Array, Array]:
@@ -80,7 +91,8 @@ def _affine_map(steps: list[Any], n_columns: int) -> tuple[Array, Array]:
     if any(getattr(step, "n_features_in_", n_columns) != n_columns for step in steps):
         raise problem
     trials = np.random.default_rng(0).uniform(-100, 100, (4, n_columns))
-    rows = np.vstack([np.zeros(n_columns), np.eye(n_columns), trials])
+    trials[2:] *= _LONG_STEP
+    rows = np.vstack([np.zeros(n_columns), _LONG_STEP * np.eye(n_columns), trials])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # These rows have no column names.
         for step in steps:
@@ -88,9 +100,10 @@ def _affine_map(steps: list[Any], n_columns: int) -> tuple[Array, Array]:
     if rows.shape[1] != n_columns or not np.isfinite(rows).all():
         raise problem
     offset = rows[0]
-    matrix = (rows[1 : n_columns + 1] - offset).T
+    matrix = (rows[1 : n_columns + 1] - offset).T / _LONG_STEP
     error = np.abs(trials @ matrix.T + offset - rows[n_columns + 1 :])
-    is_affine = (error <= 1e-3 * np.abs(matrix).sum(axis=1)).all()
+    size = np.abs(trials) @ np.abs(matrix.T) + np.abs(offset)
+    is_affine = (error <= 1e-5 * size).all()
     if not is_affine or np.linalg.slogdet(matrix)[0] == 0:
         raise problem
     return matrix, offset

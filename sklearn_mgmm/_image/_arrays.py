@@ -43,6 +43,11 @@ def as_list(X: Any) -> list[Any]:
     return list(X)
 
 
+def is_lazy(image: Any) -> bool:
+    """Tell a Dask array, without importing Dask."""
+    return hasattr(image, "dask") and hasattr(image, "chunks")
+
+
 def as_array(image: Any) -> Array:
     """Return an image as an array of real numbers, keeping any mask."""
     if isinstance(image, str | PathLike):
@@ -53,6 +58,14 @@ def as_array(image: Any) -> Array:
     if isinstance(image, Image.Image):
         plane = from_pillow(image)
         return plane[..., 0] if plane.shape[-1] == 1 else plane
+    if is_lazy(image):
+        if image.size > 4 * MAX_PIXELS:
+            raise ValueError(
+                f"A Dask array of shape {image.shape} is past the limit of "
+                f"{MAX_PIXELS:,} pixels. Fit MixtureSegmenter(shared=True) on a part "
+                "of it, and predict will label the whole in blocks."
+            )
+        image = image.compute()
     array = image if np.ma.isMaskedArray(image) else np.asarray(image)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"An image must hold real numbers; got dtype {array.dtype}.")

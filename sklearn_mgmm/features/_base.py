@@ -118,31 +118,7 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
         rows : ndarray of shape (n_pixels, n_columns)
             The features, as float64.
         """
-        samples = self._samples(X)
-        names = self._names(samples)
-        fitted = list(getattr(self, "feature_names_out_", names))
-        if names != fitted:
-            raise ValueError(
-                f"These images give the columns {names}, but {type(self).__name__} "
-                f"was fitted on images that give {fitted}."
-            )
-        judged = self._choose_range(samples, getattr(self, "data_range_", None))
-        ends = np.cumsum([np.count_nonzero(sample.valid) for sample in samples])
-        table = empty_table(int(ends[-1]), len(names))
-        for sample, rows in zip(samples, np.split(table, ends[:-1]), strict=True):
-            if len(rows):
-                planes = image_planes(
-                    sample.values,
-                    sample.valid,
-                    self._range_of(sample, judged),
-                    smooth=self.smooth,
-                    **self._columns(),
-                )
-                fill_table(rows, [*planes, *sample.measure()], sample.valid)
-        wrapper = FunctionTransformer(feature_names_out=lambda *_: names)
-        if config := getattr(self, "_sklearn_output_config", None):
-            wrapper.set_output(**config)
-        return wrapper.transform(table)
+        return self._wrap(*self._table(X))
 
     def pixel_masks(self, X: Any) -> list[Array]:
         """Show which pixels give a row, so that results can be put back in place.
@@ -184,6 +160,36 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
         tags.input_tags.two_d_array = False
         tags.input_tags.allow_nan = True
         return tags
+
+    def _table(self, X: Any) -> tuple[Array, list[str]]:
+        """Give the rows as a plain array, and the names of their columns."""
+        samples = self._samples(X)
+        names = self._names(samples)
+        fitted = list(getattr(self, "feature_names_out_", names))
+        if names != fitted:
+            raise ValueError(
+                f"These images give the columns {names}, but {type(self).__name__} "
+                f"was fitted on images that give {fitted}."
+            )
+        judged = self._choose_range(samples, getattr(self, "data_range_", None))
+        ends = np.cumsum([np.count_nonzero(sample.valid) for sample in samples])
+        table = empty_table(int(ends[-1]), len(names))
+        options = {"smooth": self.smooth, **self._columns()}
+        for sample, rows in zip(samples, np.split(table, ends[:-1]), strict=True):
+            if len(rows):
+                data_range = self._range_of(sample, judged)
+                planes = image_planes(
+                    sample.values, sample.valid, data_range, **options
+                )
+                fill_table(rows, [*planes, *sample.measure()], sample.valid)
+        return table, names
+
+    def _wrap(self, table: Array, names: Any) -> Array:
+        """Put rows in the container that ``set_output`` asked for."""
+        wrapper = FunctionTransformer(feature_names_out=lambda *_: names)
+        if config := getattr(self, "_sklearn_output_config", None):
+            wrapper.set_output(**config)
+        return wrapper.transform(table)
 
     def _samples(self, X: Any) -> list[Sample]:
         return self._split(X, self._choose_alpha(X, getattr(self, "alpha_", None)))

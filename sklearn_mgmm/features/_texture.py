@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import combinations_with_replacement
+from math import ceil
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from sklearn_mgmm._runtime import Array, blocks, kernel, readonly
 
 TEXTURES = ("contrast", "anisotropy", "polarity")
 SCALES = np.arange(8) / 2
+# In pixels: a derivative, a window, and the smoothing of polarity at twice its scale.
+REACH = 1 + ceil(TRUNCATE * SCALES[-1]) + ceil(TRUNCATE * 2 * SCALES[-1])
 
 _POLARITY_TOLERANCE = 0.02
 _BLOCK_PIXELS = 1 << 16

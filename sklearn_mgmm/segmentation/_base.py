@@ -1,21 +1,24 @@
 """What the segmenters share: the loop over images, and the score."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
+import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
 from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.metrics import get_scorer
+from sklearn_mgmm._validation import check_weights
+from sklearn_mgmm.metrics import rand_index
 
 
 class Segmenter(Versioned, ABC):
-    """Base of the estimators that label each image on its own."""
+    """Base of the estimators that give a label map for each image."""
 
     n_jobs: int | None
     verbose: int
@@ -66,14 +69,7 @@ class Segmenter(Versioned, ABC):
             Labels from 0, and -1 where an image is masked.
         """
         self._validate_params()
-        samples = self._check_samples(X)
-        parallel = Parallel(
-            self.n_jobs if len(samples) > 1 else 1, return_as="generator"
-        )
-        maps = parallel(delayed(self._label)(sample) for sample in samples)
-        return list(
-            tqdm(maps, total=len(samples), unit="image", disable=not self.verbose)
-        )
+        return self._map(self._label, self._check_samples(X))
 
     def fit_predict(self, X: Any, y: Any = None) -> list[Array]:
         """Label each image, as :meth:`predict` does.
@@ -92,7 +88,9 @@ class Segmenter(Versioned, ABC):
         """
         return self.predict(X)
 
-    def score(self, X: Any, y: Sequence[Any]) -> float:
+    def score(
+        self, X: Any, y: Sequence[Any], sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the mean Rand index against reference maps.
 
         Parameters
@@ -101,13 +99,30 @@ class Segmenter(Versioned, ABC):
             The images.
         y : list of length n_images
             For each image, one label map or a list of several.
+        sample_weight : array-like of shape (n_images,), optional
+            The weight of each image in the mean.
 
         Returns
         -------
         score : float
             From 0 to 1. Higher is better.
         """
-        return get_scorer("rand_index")(self, X, y)
+        if len(X) != len(y):
+            raise ValueError(
+                f"Each image needs one entry of reference maps; got {len(y)} for "
+                f"{len(X)} images."
+            )
+        first = getattr(self, "start_label", 0)
+        pairs = zip(y, self.predict(X), strict=True)
+        scores = [rand_index(maps, labels - first) for maps, labels in pairs]
+        return float(np.average(scores, weights=check_weights(sample_weight, len(y))))
+
+    def _map(self, function: Callable[..., Array], *columns: list[Any]) -> list[Array]:
+        """Call a function on each image, and on anything else given for each."""
+        rows = list(zip(*columns, strict=True))
+        parallel = Parallel(self.n_jobs if len(rows) > 1 else 1)
+        progress = tqdm(rows, unit="image", disable=not self.verbose)
+        return parallel(delayed(function)(*row) for row in progress)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

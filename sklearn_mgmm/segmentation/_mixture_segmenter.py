@@ -1,19 +1,31 @@
 """Label maps from any mixture or clusterer."""
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
-from sklearn.utils._param_validation import HasMethods
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import HasMethods, Options
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from sklearn_mgmm._image._arrays import as_array, as_list, is_lazy
+from sklearn_mgmm._pipeline import flat_steps
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features import ImageFeatures
+from sklearn_mgmm.features._base import PixelTransformer
 from sklearn_mgmm.segmentation._base import Segmenter
+from sklearn_mgmm.segmentation._blocks import label_lazily, label_whole, paint
+
+# Each estimator from the features to the model, and whether it is frozen.
+Steps = list[tuple[Any, bool]]
 
 
 class MixtureSegmenter(Segmenter):
-    """Fit a mixture or clusterer to each image, and return its classes as a map.
+    """Find classes of pixels with a mixture or clusterer, and return them as maps.
 
     A class is a kind of pixel, and may be scattered over the image. For connected
     objects use :class:`RegionSegmenter`.
@@ -21,16 +33,31 @@ class MixtureSegmenter(Segmenter):
     Parameters
     ----------
     model : estimator
-        Anything with ``fit_predict``. Each image gets its own clone, so the labels of
-        different images are unrelated. A clusterer's noise becomes a class.
+        Anything with ``fit_predict``, or if it is shared with ``fit`` and ``predict``.
+        A fitted model or pipeline in a ``FrozenEstimator`` is applied as it is, and
+        then ``features`` is too.
     features : transformer, optional
         :class:`ImageFeatures` (the default), :class:`MotionFeatures`,
         :class:`StereoFeatures`, or a pipeline that begins with one. Add a scaler for a
         model that minds its units, such as ``KMeans``.
+    shared : bool, default=False
+        If True, ``fit`` learns the classes and ``predict`` applies them, so a label
+        means the same in every image. If False, each image gets a model of its own, and
+        a clusterer's noise becomes a class.
+    start_label : {0, 1}, default=0
+        It is added to every label. With 1, masked pixels are 0, as ``regionprops`` and
+        napari expect.
     n_jobs : int, optional
         The number of images labelled at once, through joblib; -1 is one a core.
     verbose : int, default=0
         Whether to show a progress bar.
+
+    Attributes
+    ----------
+    features_ : transformer
+        The fitted features, if ``shared``.
+    model_ : estimator
+        The fitted model, if ``shared``.
 
     Examples
     --------
@@ -46,8 +73,10 @@ class MixtureSegmenter(Segmenter):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **Segmenter._parameter_constraints,
-        "model": [HasMethods(["fit_predict"])],
-        "features": [HasMethods(["fit_transform"]), None],
+        "model": [HasMethods(["fit_predict"]), HasMethods(["fit", "predict"])],
+        "features": [HasMethods(["fit_transform"]), HasMethods(["transform"]), None],
+        "shared": ["boolean"],
+        "start_label": [Options(Integral, {0, 1})],
     }
 
     def __init__(
@@ -55,37 +84,196 @@ class MixtureSegmenter(Segmenter):
         model: Any,
         features: Any = None,
         *,
+        shared: bool = False,
+        start_label: int = 0,
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
         self.model = model
         self.features = features
+        self.shared = shared
+        self.start_label = start_label
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _features(self) -> Any:
-        return ImageFeatures() if self.features is None else clone(self.features)
+    def fit(self, X: Any, y: Any = None, seeds: Sequence[Any] | None = None) -> Self:
+        """Learn the classes if they are ``shared``, or else only check the images.
 
-    def _masks(self, X: Any) -> list[Array]:
-        first = self._features()
-        while isinstance(first, Pipeline):
-            first = first[0]
-        if not hasattr(first, "pixel_masks"):
+        Parameters
+        ----------
+        X : list of length n_images
+            The images. Pass a single one as ``[image]``.
+        y : ignored
+            Present for use in a search.
+        seeds : list of length n_images, optional
+            For each image None, or a map with a label from 0 where it is known and -1
+            elsewhere. The model must take seeds, as :class:`StudentTSVGMM` does.
+
+        Returns
+        -------
+        self : object
+            This segmenter.
+        """
+        self._validate_params()
+        steps = self._steps()
+        if seeds is not None and (steps[-1][1] or not self.shared):
+            raise ValueError(
+                "fit would learn nothing from these seeds. Use a model that is not "
+                "frozen, with shared=True or with fit_predict."
+            )
+        if self.shared and not steps[-1][1]:
+            if not hasattr(steps[-1][0], "predict"):
+                name = type(steps[-1][0]).__name__
+                raise ValueError(f"shared=True needs predict, which {name} lacks.")
+            fitted, rows, options = _prepare(steps, _computed(X), seeds)
+            self.model_ = fitted.pop().fit(rows, **options)
+            self.features_ = make_pipeline(*fitted) if fitted[1:] else fitted[0]
+        else:
+            self._check_samples(X)
+        return self
+
+    def predict(self, X: Any) -> list[Array]:
+        """Label each image. Only ``shared`` classes need a call to ``fit`` first.
+
+        Parameters
+        ----------
+        X : list of length n_images
+            The images. Their sizes may differ.
+
+        Returns
+        -------
+        maps : list of arrays of shape ([n_planes,] height, width)
+            Labels from ``start_label``, and one less where an image is masked. With a
+            shared or frozen model, a Dask array of any size gives a Dask array, which
+            is computed in overlapping blocks.
+        """
+        self._validate_params()
+        steps = self._steps()
+        if steps[-1][1]:
+            check_is_fitted(steps[-1][0])
+        elif self.shared:
+            check_is_fitted(self)
+            steps = [*flat_steps(self.features_), (self.model_, True)]
+        else:
+            return self._map(self._label, self._check_samples(_computed(X)))
+        apply = partial(_apply, [step for step, _ in steps], self.start_label)
+        return self._map(apply, self._check_samples(X))
+
+    def fit_predict(
+        self, X: Any, y: Any = None, seeds: Sequence[Any] | None = None
+    ) -> list[Array]:
+        """Learn the classes, and label the same images.
+
+        Parameters
+        ----------
+        X : list of length n_images
+            The images.
+        y : ignored
+            Present for use in a pipeline.
+        seeds : list of length n_images, optional
+            As in :meth:`fit`. Unless the classes are ``shared``, each image's seeds
+            serve that image alone.
+
+        Returns
+        -------
+        maps : list of arrays of shape ([n_planes,] height, width)
+            As in :meth:`predict`.
+        """
+        self._validate_params()
+        if self.shared or self._steps()[-1][1]:
+            return self.fit(X, seeds=seeds).predict(X)
+        samples = self._check_samples(_computed(X))
+        return self._map(self._label, samples, _seed_maps(seeds, len(samples)))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = bool(self.shared) and not flat_steps(self.model)[-1][1]
+        return tags
+
+    def _steps(self) -> Steps:
+        steps = flat_steps(self.model)
+        if self.features is not None:
+            steps = flat_steps(self.features) + steps
+        elif not isinstance(steps[0][0], PixelTransformer):
+            steps = [(ImageFeatures(), False), *steps]
+        if not isinstance(steps[0][0], PixelTransformer):
             raise ValueError(
                 "features must be ImageFeatures, MotionFeatures or StereoFeatures, or "
-                f"a pipeline that begins with one; got {type(first).__name__}."
+                f"a pipeline that begins with one; got {type(steps[0][0]).__name__}."
             )
-        return first.pixel_masks(X)
+        return steps
 
     def _check_samples(self, X: Any) -> list[Any]:
-        self._masks(X)
-        return list(X)
+        first = self._steps()[0][0]
+        if not isinstance(first, ImageFeatures):
+            first._images(X)
+            return list(X)
+        samples = as_list(X)
+        if in_memory := [sample for sample in samples if not is_lazy(sample)]:
+            first._images(in_memory)
+        return samples
 
-    def _label(self, sample: Any) -> Array:
-        (mask,) = self._masks([sample])
-        labels = np.full(mask.shape, -1)
-        if mask.any():
-            rows = self._features().fit_transform([sample])
-            found = clone(self.model).fit_predict(rows)
-            labels[mask] = np.searchsorted(np.unique(found), found)
-        return labels
+    def _label(self, sample: Any, seeds: Any = None) -> Array:
+        steps = self._steps()
+        reader, is_frozen = steps[0]
+        (valid,) = (reader if is_frozen else clone(reader)).pixel_masks([sample])
+        found = np.empty(0, np.intp)
+        if valid.any():
+            fitted, rows, options = _prepare(steps, [sample], [seeds])
+            if hasattr(model := fitted[-1], "fit_predict"):
+                found = model.fit_predict(rows, **options)
+            else:
+                found = model.fit(rows, **options).predict(rows)
+            if seeds is None:
+                found = np.searchsorted(np.unique(found), found)
+        return paint(found.astype(np.intp), valid) + self.start_label
+
+
+def _computed(X: Any) -> Any:
+    """Compute any Dask arrays once, since fitting reads an image several times."""
+    if isinstance(X, list | tuple):
+        return [as_array(sample) if is_lazy(sample) else sample for sample in X]
+    return X
+
+
+def _apply(steps: list[Any], start_label: int, image: Any) -> Array:
+    labels = (label_lazily if is_lazy(image) else label_whole)(steps, image)
+    return labels + 1 if start_label else labels
+
+
+def _prepare(steps: Steps, X: Any, seeds: Any) -> tuple[list[Any], Any, dict[str, Any]]:
+    """Fit the transformers. Return all steps, the model's rows and its arguments."""
+    ready, rows = [], X
+    for step, is_frozen in steps[:-1]:
+        ready.append(step if is_frozen else clone(step))
+        rows = step.transform(rows) if is_frozen else ready[-1].fit_transform(rows)
+    ready.append(model := clone(steps[-1][0]))
+    maps = _seed_maps(seeds, len(X))
+    if all(each is None for each in maps):
+        return ready, rows, {}
+    if not has_fit_parameter(model, "seeds"):
+        raise ValueError(f"{type(model).__name__} takes no seeds; use StudentTSVGMM.")
+    pairs = zip(maps, ready[0].pixel_masks(X), strict=True)
+    return ready, rows, {"seeds": np.concatenate([_seed_rows(*pair) for pair in pairs])}
+
+
+def _seed_maps(seeds: Any, n_images: int) -> list[Any]:
+    if seeds is None:
+        return [None] * n_images
+    if len(seeds) != n_images or any(0 < np.ndim(each) < 2 for each in seeds):
+        raise ValueError(
+            f"seeds must hold a map, or None, for each of the {n_images} images. Pass "
+            "a single map as [seeds]."
+        )
+    return list(seeds)
+
+
+def _seed_rows(seeds: Any, valid: Array) -> Array:
+    if seeds is None:
+        return np.full(np.count_nonzero(valid), -1)
+    values = np.asarray(seeds)
+    if values.shape != valid.shape:
+        raise ValueError(
+            f"The seeds have shape {values.shape}, but the image has {valid.shape}."
+        )
+    return np.where(np.ma.getmask(seeds), np.int64(-1), values)[valid]
