@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
+from sklearn.pipeline import Pipeline
 
 from sklearn_mgmm._runtime import Array
 
@@ -228,7 +229,10 @@ def get_scorer(name: str) -> Callable[[Any, Any, Sequence[Maps]], float]:
 def _score_segmenter(
     score: Callable[..., float], segmenter: Any, images: Any, maps: Sequence[Maps]
 ) -> float:
-    return score(maps, segmenter.predict(images))
+    # With start_label=1 a masked pixel is 0, and must not count as a region.
+    last = segmenter[-1] if isinstance(segmenter, Pipeline) else segmenter
+    start = getattr(last, "start_label", 0)
+    return score(maps, [labels - start for labels in segmenter.predict(images)])
 
 
 def _mean(

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, Options, StrOptions
 
-from sklearn_mgmm._image._arrays import check_images, split_image
+from sklearn_mgmm._image._arrays import ChannelAxis, check_images, split_image
 from sklearn_mgmm._image._color import convert_color
+from sklearn_mgmm._image._range import Range, check_range
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm.segmentation._base import Segmenter
 from sklearn_mgmm.segmentation._consensus import build_hierarchy
@@ -27,23 +28,33 @@ def _principal_colors(values: Array, valid: Array) -> Array:
 
 
 class RegionSegmenter(Segmenter):
-    """Cut photographs into connected, object-like regions.
+    """Cut images into connected, object-like regions.
 
-    Several quick :class:`MGMMTree` fits cut an image into pieces. The pieces of each
-    are merged by colour, texture and the contrast of their borders, and the results
-    vote on one hierarchy. Nothing is trained, and resolution matters little.
+    A quick :class:`MGMMTree` cuts an image into superpixels, which are merged by
+    colour, texture and the edges between them. No model is loaded, and resolution
+    matters little.
 
     Parameters
     ----------
     n_regions : int, optional
         The number of regions. By default each image gets its own number. There cannot
-        be more than an image has pieces (a few hundred in a photograph), nor fewer than
-        the parts that a mask separates.
+        be more than an image has superpixels (a few hundred in a photograph), nor fewer
+        than the parts that a mask separates.
     scale : float, default=1.0
         Used if ``n_regions`` is None. Larger values give fewer regions: try 0.2 to keep
         parts of objects, and 5 for the main ones alone.
-    channel_axis : int or None, default=-1
-        The axis of the channels. A 2-D array is always a grey image.
+    start_label : {0, 1}, default=0
+        It is added to every label. With 1, masked pixels are 0, as ``regionprops`` and
+        napari expect.
+    data_range : (float, float) or float, optional
+        The values of black and white, or of white alone. By default they come from each
+        image's type or the bulk of its values, and bands are stretched one by one.
+    alpha : "auto" or bool, default="auto"
+        Whether the last channel is alpha, in images that are not grey or RGB.
+        ``"auto"`` says so of a second or fourth channel that is mostly 0 or opaque.
+    channel_axis : "auto", int or None, default="auto"
+        The axis of the channels. ``"auto"`` takes a last axis of up to four, and
+        refuses any other shape. A 2-D array is always a grey image.
     n_jobs : int, optional
         The number of images labelled at once, through joblib; -1 is one a core.
     random_state : int, RandomState instance or None, default=0
@@ -69,7 +80,10 @@ class RegionSegmenter(Segmenter):
         **Segmenter._parameter_constraints,
         "n_regions": [Interval(Integral, 1, None, closed="left"), None],
         "scale": [Interval(Real, 0, None, closed="neither")],
-        "channel_axis": [Integral, None],
+        "start_label": [Options(Integral, {0, 1})],
+        "data_range": [Real, "array-like", None],
+        "alpha": ["boolean", StrOptions({"auto"})],
+        "channel_axis": [Integral, StrOptions({"auto"}), None],
         "random_state": ["random_state"],
     }
 
@@ -78,13 +92,19 @@ class RegionSegmenter(Segmenter):
         n_regions: int | None = None,
         *,
         scale: float = 1.0,
-        channel_axis: int | None = -1,
+        start_label: int = 0,
+        data_range: Range | float | None = None,
+        alpha: bool | str = "auto",
+        channel_axis: ChannelAxis = "auto",
         n_jobs: int | None = None,
         random_state: RandomState = 0,
         verbose: int = 0,
     ) -> None:
         self.n_regions = n_regions
         self.scale = scale
+        self.start_label = start_label
+        self.data_range = data_range
+        self.alpha = alpha
         self.channel_axis = channel_axis
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -96,36 +116,39 @@ class RegionSegmenter(Segmenter):
         Parameters
         ----------
         image : array-like of shape (height, width) or (height, width, n_channels)
-            One bare grey, RGB or RGBA image. Here ``n_jobs`` counts threads.
+            One bare image. Here ``n_jobs`` counts threads.
 
         Returns
         -------
         hierarchy : RegionHierarchy
-            It does not depend on ``n_regions`` or ``scale``.
+            It does not depend on ``n_regions``, ``scale`` or ``start_label``.
         """
         self._validate_params()
         return self._hierarchy(image, self.n_jobs)
 
     def _hierarchy(self, image: Any, n_jobs: int | None) -> RegionHierarchy:
-        values, valid = split_image(image, self.channel_axis)
+        values, valid = split_image(image, self.channel_axis, alpha=self.alpha)
         if valid.ndim != 2:
             raise ValueError(
                 f"Regions need a 2-D image; got a grid of shape {valid.shape}. Check "
                 "channel_axis, or use MixtureSegmenter for volumes."
             )
+        data_range = None if self.data_range is None else check_range(self.data_range)
         if values.shape[-1] in (1, 3):
-            lab = convert_color(values, valid, "lab")
+            colors = convert_color(values, valid, "lab", data_range)
         else:
-            lab = _principal_colors(values, valid)
+            colors = _principal_colors(values, valid)
         # Workers get copies of a RandomState, so a serial run must not advance it.
         seed = draw_seed(deepcopy(self.random_state))
-        return build_hierarchy(lab, valid, seed, n_jobs)
+        return build_hierarchy(colors, valid, seed, n_jobs)
 
     def _check_samples(self, X: Any) -> list[Any]:
         return check_images(X, self.channel_axis)
 
     def _label(self, sample: Any) -> Array:
-        return self._hierarchy(sample, None).cut(self.n_regions, scale=self.scale)
+        return self._hierarchy(sample, None).cut(
+            self.n_regions, scale=self.scale, start_label=self.start_label
+        )
 
 
 def segment(
@@ -135,33 +158,42 @@ def segment(
     scale: float = 1.0,
     seeds: ArrayLike | None = None,
     start_label: int = 0,
-    channel_axis: int | None = -1,
+    data_range: Range | float | None = None,
+    alpha: bool | str = "auto",
+    channel_axis: ChannelAxis = "auto",
     n_jobs: int | None = None,
 ) -> Array:
-    """Cut one photograph into connected, object-like regions, the same each time.
+    """Cut one image into connected, object-like regions, the same each time.
 
     Parameters
     ----------
     image : array-like of shape (height, width) or (height, width, n_channels)
-        Grey, RGB or RGBA, of any type. Masked, NaN and fully transparent pixels are
-        left out.
+        Grey, RGB, RGBA or any number of bands, of any type. Masked, NaN and fully
+        transparent pixels are left out.
     n_regions : int, optional
         The number of regions, as far as the image allows. By default it is found.
     scale : float, default=1.0
-        Used if ``n_regions`` is None. Larger values give fewer regions.
+        Used without ``n_regions`` or ``seeds``. Larger values give fewer regions.
     seeds : array-like of shape (height, width), optional
-        A label from 0 where it is known, and -1 elsewhere. The result uses them.
+        Scribbles: a label from 0 where it is known, and -1 elsewhere. Every pixel gets
+        one of those labels, of which there must be two or more.
     start_label : {0, 1}, default=0
-        The first label. Pixels that are left out get one less.
-    channel_axis : int or None, default=-1
-        The axis of the channels.
+        It is added to every label. With 1, the pixels left out are 0, as
+        ``regionprops`` and napari expect.
+    data_range : (float, float) or float, optional
+        The values of black and white, or of white alone. By default they come from the
+        image's type or the bulk of its values, and bands are stretched one by one.
+    alpha : "auto" or bool, default="auto"
+        Whether the last channel is alpha, in an image that is not grey or RGB.
+    channel_axis : "auto", int or None, default="auto"
+        The axis of the channels. ``"auto"`` takes a last axis of up to four.
     n_jobs : int, optional
         The number of threads. It does not change the result.
 
     Returns
     -------
     labels : ndarray of shape (height, width)
-        Regions numbered from 0, and -1 for the pixels left out.
+        Regions numbered from 0, and -1 for the pixels left out, plus ``start_label``.
 
     See Also
     --------
@@ -175,9 +207,19 @@ def segment(
     >>> image[15:45, 20:50] = 1
     >>> np.bincount(segment(image).ravel())
     array([4500,  900])
+    >>> seeds = np.full(image.shape, -1)
+    >>> seeds[30, 30:40], seeds[5, 10:80] = 0, 1
+    >>> np.bincount(segment(image, seeds=seeds).ravel())
+    array([ 900, 4500])
     """
     segmenter = RegionSegmenter(
-        n_regions, scale=scale, channel_axis=channel_axis, n_jobs=n_jobs
+        n_regions,
+        scale=scale,
+        start_label=start_label,
+        data_range=data_range,
+        alpha=alpha,
+        channel_axis=channel_axis,
+        n_jobs=n_jobs,
     )
     return segmenter.hierarchy(image).cut(
         n_regions, scale=scale, seeds=seeds, start_label=start_label
