@@ -15,9 +15,6 @@ TOLERANCE = 0.1
 _SMALLEST_IMAGE = 4
 _PROBE_SIZE = 1024
 
-# For each position column, its distinct values and their whole-number coordinates.
-Axes = list[tuple[Array, Array]]
-
 
 class NotALatticeError(ValueError):
     """The columns are not the positions of pixels; the message says why."""
@@ -30,14 +27,16 @@ class Lattice(NamedTuple):
     """
 
     columns: Array  # (n_axes,), the position columns, x first
-    axes: Axes
+    levels: list[Array]  # for each of them, its distinct values
+    steps: list[Array]  # and their whole-number coordinates
+    margin: int  # empty cells after each line and plane
     cells: Array  # (n_rows,), increasing
     rows: Array  # (n_rows,), the row in each of those cells
 
     @property
     def strides(self) -> Array:
         """The change of cell for a step along each axis, then to the next image."""
-        return cell_strides(self.axes)
+        return _cell_strides(self.steps, self.margin)
 
     @property
     def n_images(self) -> int:
@@ -57,35 +56,66 @@ class Lattice(NamedTuple):
     def positions(self, cells: Array) -> Array:
         """Return the values (n_cells, n_axes) of the position columns at some cells."""
         coordinates = cell_coordinates(cells, self.strides)
-        pairs = zip(coordinates, self.axes, strict=True)
-        return np.column_stack([np.interp(at, i, values) for at, (values, i) in pairs])
+        axes = zip(coordinates, self.steps, self.levels, strict=True)
+        return np.column_stack([np.interp(*axis) for axis in axes])
 
-    def locate(self, X: Array) -> Array:
-        """Return the fractional coordinates (n_axes, n_rows) of any positions."""
-        coordinates = np.empty((len(self.axes), len(X)))
-        for out, column, (values, steps) in zip(
-            coordinates, self.columns, self.axes, strict=True
-        ):
+    def locate(self, X: Array) -> Array | None:
+        """Return the cell in image 0 of each row, or None if any is off the lattice."""
+        cells = np.zeros(len(X), np.int64)
+        axes = zip(self.columns, self.levels, self.steps, self.strides, strict=False)
+        for column, levels, steps, stride in axes:
             given = X[:, column].astype(np.float64)
-            step = np.ptp(values) / steps[-1] if steps[-1] else 1.0
-            with np.errstate(over="ignore"):
-                beyond = (given - given.clip(values[0], values[-1])) / step
-            out[:] = np.interp(given, values, steps) + beyond.clip(-(2**40), 2**40)
-        return coordinates
+            slack = TOLERANCE * np.ptp(levels) / max(steps[-1], 1)
+            if given.min() < levels[0] - slack or given.max() > levels[-1] + slack:
+                return None
+            along = np.interp(given, levels, steps)
+            nearest = np.rint(along)
+            if np.abs(along - nearest).max() > TOLERANCE:
+                return None
+            cells += nearest.astype(np.int64) * stride
+        return cells
 
-    def paint(self, values: Array, number: int, fill: float) -> Array:
-        """Lay out one image's values (n_pixels, ...), given in order of cell."""
-        coordinates = cell_coordinates(self.cells[self.image(number)], self.strides)
-        index = [along - along.min() for along in coordinates[::-1]]
-        shape = (*(along.max() + 1 for along in index), *values.shape[1:])
-        canvas = np.full(shape, fill, values.dtype)
+    def paint(
+        self,
+        values: Array,
+        number: int,
+        fill: float,
+        shape: tuple[int, ...] | None = None,
+    ) -> Array:
+        """Lay out one image's values (n_pixels, ...), given in order of cell.
+
+        With a ``shape`` the positions are indices into it. Without one, the result is
+        the smallest box that holds them.
+        """
+        cells = self.cells[self.image(number)]
+        if shape is None:
+            coordinates = cell_coordinates(cells, self.strides)[::-1]
+            index = np.array([along - along.min() for along in coordinates])
+            shape = tuple(index.max(axis=1) + 1)
+        else:
+            index = _indices(self.positions(cells).T[::-1], shape)
+        canvas = np.full((*shape, *values.shape[1:]), fill, values.dtype)
         canvas[tuple(index)] = values
         return canvas
 
 
-def cell_strides(axes: Axes) -> Array:
+def _indices(positions: Array, shape: tuple[int, ...]) -> Array:
+    """Check that positions (n_axes, n_pixels) are indices into ``shape``."""
+    index = np.rint(positions)
+    if index.min() < 0 or np.abs(positions - index).max() > 1e-6:
+        raise ValueError(
+            "shape needs positions that count pixels from 0, and these were scaled. "
+            "Leave out the scaler, which this model does not need."
+        )
+    least = tuple(int(last) + 1 for last in index.max(axis=1))
+    if np.shape(shape) != (len(least),) or np.less(shape, least).any():
+        raise ValueError(f"shape is {shape}, but the pixels need at least {least}.")
+    return index.astype(np.intp)
+
+
+def _cell_strides(steps: list[Array], margin: int) -> Array:
     """Return the strides of the cells, with that of the images last."""
-    return np.cumprod([1] + [int(steps[-1]) + 1 + MARGIN for _, steps in axes])
+    return np.cumprod([1] + [int(along[-1]) + 1 + margin for along in steps])
 
 
 def cell_coordinates(cells: Array, strides: Array) -> list[Array]:
@@ -95,17 +125,16 @@ def cell_coordinates(cells: Array, strides: Array) -> list[Array]:
 
 def read_lattice(X: Array, columns: Array) -> Lattice:
     """Read the given columns as positions, or raise ``NotALatticeError``."""
-    axes, coordinates = [], []
+    levels, steps, coordinates = [], [], []
     for column in columns:
         given = X[:, column].astype(np.float64)
-        values = np.unique(given)
-        steps = _number_levels(values, len(X), column)
-        axes.append((values, steps))
-        coordinates.append(np.interp(given, values, steps).astype(np.int32))
-    volume = math.prod(int(steps[-1]) + 1 + MARGIN for _, steps in axes)
+        levels.append(np.unique(given))
+        steps.append(_number_levels(levels[-1], len(X), column))
+        coordinates.append(np.interp(given, levels[-1], steps[-1]).astype(np.int32))
+    volume = math.prod(int(along[-1]) + 1 + MARGIN for along in steps)
     if volume > 2**60:
         raise NotALatticeError("the positions are too far apart")
-    strides = cell_strides(axes)
+    strides = _cell_strides(steps, MARGIN)
     cells = np.zeros(len(X), np.int64)
     for along, stride in zip(coordinates, strides, strict=False):
         cells += along * stride
@@ -120,7 +149,7 @@ def read_lattice(X: Array, columns: Array) -> Lattice:
             )
         cells[1:] += np.cumsum(restarts) * strides[-1]
         rows = np.argsort(cells, kind="stable")
-    return Lattice(np.asarray(columns), axes, cells[rows], rows)
+    return Lattice(np.asarray(columns), levels, steps, MARGIN, cells[rows], rows)
 
 
 def find_lattice(X: Array, names: Array | None) -> Lattice:
@@ -212,10 +241,10 @@ def _neighbours_per_pixel(lattice: Lattice) -> float:
 def _check_image_like(lattice: Lattice) -> None:
     """Refuse tables whose leading columns merely happen to be whole numbers."""
     n_rows = len(lattice.cells)
-    n_levels = sorted(len(values) for values, _ in lattice.axes)
+    n_levels = sorted(len(values) for values in lattice.levels)
     if n_levels[-1] == n_rows and n_levels[-2] > 1:
         raise NotALatticeError("one of the columns numbers the rows")
-    box = math.prod(int(steps[-1]) + 1 for _, steps in lattice.axes)
+    box = math.prod(int(along[-1]) + 1 for along in lattice.steps)
     # Many close pairs with no position repeated are no accident.
     n_pairs = _neighbours_per_pixel(lattice) * n_rows
     if n_rows < 0.7 * box * lattice.n_images and n_pairs < max(64, n_rows / 8):

@@ -27,7 +27,7 @@ def pixels(*shape, seed=0):
 
 def coordinates(lattice):
     """The coordinates and then the image of each row."""
-    out = np.empty((len(lattice.rows), len(lattice.axes) + 1), int)
+    out = np.empty((len(lattice.rows), len(lattice.columns) + 1), int)
     along = cell_coordinates(lattice.cells, lattice.strides)
     out[lattice.rows] = np.column_stack([*along, lattice.cells // lattice.strides[-1]])
     return out
@@ -177,7 +177,9 @@ def test_rows_go_to_an_image_and_back(mask, scale, offset, seed):
     expected = np.where(mask, pixels(*mask.shape)[:, 2].reshape(mask.shape), -1)
     assert_array_equal(lattice.paint(X[lattice.rows, 2], 0, -1), expected)
     assert_allclose(lattice.positions(lattice.cells), scaled[lattice.rows, :2])
-    assert_allclose(lattice.locate(scaled - 20 * scale), X.T[:2] - 20, atol=1e-6)
+    assert_array_equal(lattice.locate(scaled)[lattice.rows], lattice.cells)
+    assert lattice.locate(scaled - scale) is None
+    assert lattice.locate(scaled[X[:, :2].max(axis=1) == 0] + scale / 2) is None
 
 
 @quick

@@ -1,26 +1,24 @@
-"""The Gaussian classes: first guesses, their M-step, and their densities as maps."""
+"""The Gaussian classes: k-means, their M-step, and their log-densities as maps."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
+from scipy.cluster import vq
 from sklearn.cluster import kmeans_plusplus
 
-from sklearn_mgmm._gaussian._density import (
-    classify,
-    log_densities,
-    weighted_statistics,
-    whiten,
-)
+from sklearn_mgmm._gaussian._density import log_densities, weighted_statistics
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
 from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array, blocks, thread_map
-from sklearn_mgmm.spatial import _kernels
 
 # A class with less than this share of one pixel is empty, and keeps its Gaussian.
-_EMPTY = 1e-6
-_LLOYD_STEPS = 15
+EMPTY = 1e-6
+# No proportion falls below this, so that no class is ever ruled out.
+FLOOR = np.float32(1e-10)
 _KMEANS_SIZE = 8192
+# exp(-46) is FLOOR², which keeps products above the slow subnormal numbers.
+_LEAST_LOG = -46.0
 
 _Result = TypeVar("_Result")
 
@@ -29,113 +27,82 @@ def over_pixels(
     function: Callable[[slice], _Result], shape: tuple[int, ...], n_jobs: int | None
 ) -> list[_Result]:
     """Work on maps (n_components, n_pixels) in blocks that ignore ``n_jobs``."""
-    return thread_map(function, blocks(shape[1], max(2**18 // shape[0], 1024)), n_jobs)
+    return thread_map(function, blocks(shape[1], max(2**17 // shape[0], 1024)), n_jobs)
+
+
+def improve_centres(points: Array, centres: Array, tol: float) -> Array:
+    """Run k-means from some centres. Any that end with no point are dropped."""
+    if len(centres) == 1:  # SciPy would read a lone number as the number of clusters.
+        return points.mean(axis=0, keepdims=True)
+    return vq.kmeans(points, centres, thresh=tol)[0]
 
 
 def kmeans(rows: Array, n_clusters: int, seed: int) -> Array:
     """Label rows by the nearest of centres that are fitted to a sample of them."""
+    if not rows.shape[1]:
+        return np.zeros(len(rows), np.intp)
     points = rows[spread(len(rows), _KMEANS_SIZE)]
-    n_points, n_features = points.shape
-    centres = np.zeros((n_clusters, n_features))
-    if n_features:
-        found, _ = kmeans_plusplus(points, min(n_clusters, n_points), random_state=seed)
-        centres = np.resize(found, centres.shape)
-    spheres = np.broadcast_to(np.eye(n_features), (n_clusters, n_features, n_features))
-    clusters = Gaussians(np.ones(n_clusters), centres, spheres)
-    for _ in range(_LLOYD_STEPS):
-        labels = classify(points, clusters, 1)
-        counts = np.bincount(labels, minlength=n_clusters)
-        for centre, column in zip(centres.T, points.T, strict=True):
-            totals = np.bincount(labels, column, n_clusters)
-            np.divide(totals, counts, out=centre, where=counts > 0)
-    return classify(rows, clusters, 1)
-
-
-def merge_clusters(Z: Array, z: Array, noise: Array, n_components: int) -> Array:
-    """Join the clusters that one Gaussian describes best; return their new numbers."""
-    sums = weighted_statistics(Z, z, 1)
-    sums[:, 0, 0] += _EMPTY
-
-    def cost(sums: Array) -> Array:
-        return sums[:, 0, 0] * whiten(from_statistics(sums, noise).covariances)[1]
-
-    n_clusters = len(sums)
-    groups, own = np.arange(n_clusters), cost(sums)
-    losses = np.full((n_clusters, n_clusters), np.inf)
-
-    def compare(a: int, others: Array) -> None:
-        loss = cost(sums[a] + sums[others]) - own[a] - own[others]
-        losses[a, others] = losses[others, a] = loss
-
-    for a in range(1, n_clusters):
-        compare(a, groups[:a])
-    for _ in range(n_clusters - n_components):
-        a, b = divmod(int(losses.argmin()), n_clusters)
-        sums[a] += sums[b]
-        own[a] = cost(sums[a : a + 1])[0]
-        groups[groups == b] = a
-        losses[b] = losses[:, b] = np.inf
-        compare(a, np.setdiff1d(groups, a))
-    return np.unique(groups, return_inverse=True)[1]
+    start, _ = kmeans_plusplus(points, min(n_clusters, len(points)), random_state=seed)
+    return vq.vq(rows, improve_centres(points, start, 1e-4))[0]
 
 
 def one_hot(labels: Array, n_components: int) -> Array:
-    """Return labels as a posterior of shape (n_components, n_rows)."""
+    """Return labels as responsibilities of shape (n_components, n_rows)."""
     return (labels == np.arange(n_components)[:, None]).astype(np.float32)
 
 
-def from_class_sums(sums: Array, noise: Array, previous: Gaussians | None) -> Gaussians:
-    """Estimate the classes. An empty one stays as it was, or at first spans all."""
-    counts = sums[:, 0, 0]
-    empty = counts < _EMPTY
-    classes = from_statistics(
-        np.where(empty[:, None, None], sums.sum(axis=0), sums), noise
-    )
-    if previous is not None:
-        classes.means[empty] = previous.means[empty]
-        classes.covariances[empty] = previous.covariances[empty]
-    counts = np.maximum(counts, _EMPTY)
-    return classes._replace(weights=counts / counts.sum())
+def softmax(logits: Array) -> Array:
+    """Turn logits (n_components, n) into probabilities; return the log-normalisers."""
+    peaks = logits.max(axis=0)
+    logits -= peaks
+    np.exp(np.maximum(logits, _LEAST_LOG, out=logits), out=logits)
+    totals = logits.sum(axis=0)
+    logits /= totals
+    return peaks + np.log(totals)
 
 
-def refit(
-    Z: Array, z: Array, noise: Array, previous: Gaussians | None, n_jobs: int | None
+def estimate_classes(
+    statistics: Array,
+    noise: Array,
+    covariance_type: str,
+    previous: Gaussians | None,
+    shrinkage: float = 0.0,
 ) -> Gaussians:
-    """Take the M-step of the classes from the posterior ``z``."""
-    return from_class_sums(weighted_statistics(Z, z, n_jobs), noise, previous)
+    """Take the M-step. An empty class stays as it was, or at first spans all rows.
+
+    ``shrinkage`` is the share of the classes' mean covariance in each one's own.
+    """
+    counts = statistics[:, 0, 0]
+    empty = counts < EMPTY
+    filled = np.where(empty[:, None, None], statistics.sum(axis=0), statistics)
+    _, means, covariances = from_statistics(filled, noise)
+    if previous is not None:
+        means[empty] = previous.means[empty]
+        covariances[empty] = previous.covariances[empty]
+    weights = np.maximum(counts, EMPTY) / np.maximum(counts, EMPTY).sum()
+    if covariance_type == "tied":
+        covariances[:] = np.tensordot(weights, covariances, 1)
+    elif shrinkage:
+        covariances += shrinkage * (
+            np.average(covariances, 0, ~empty + EMPTY) - covariances
+        )
+    if covariance_type == "diag":
+        covariances *= np.eye(means.shape[1])
+    return Gaussians(weights, means, covariances)
 
 
-def fill_densities(
-    Z: Array, classes: Gaussians, noise: Array, out: Array, n_jobs: int | None
-) -> Array:
-    """Fill ``out`` with densities over each pixel's greatest, and return its log."""
-    log_densities(Z, classes, out, n_jobs, noise)
-    peaks = np.empty(len(Z))
-    over_pixels(
-        lambda t: _kernels.rescale(out, t.start, t.stop, peaks), out.shape, n_jobs
-    )
-    return peaks
+def classes_of_labels(
+    Z: Array, labels: Array, n_components: int, noise: Array, covariance_type: str
+) -> Gaussians:
+    """Fit a Gaussian to the rows of each label."""
+    statistics = weighted_statistics(Z, one_hot(labels, n_components), 1)
+    return estimate_classes(statistics, noise, covariance_type, None)
 
 
-def fill_posterior(
-    proportions: Array, densities: Array, z: Array, n_jobs: int | None
-) -> Array:
-    """Fill ``z``, which may be ``densities``; return the log of its normaliser."""
-    totals = np.empty(z.shape[1], np.float32)
-    over_pixels(
-        lambda t: _kernels.respond(proportions, densities, t.start, t.stop, z, totals),
-        z.shape,
-        n_jobs,
-    )
-    return np.log(totals)
-
-
-def plain_start(
+def log_density_maps(
     Z: Array, classes: Gaussians, noise: Array, n_jobs: int | None
 ) -> Array:
-    """Return the posterior of the ordinary mixture, as proportions."""
-    z = np.empty((len(classes.weights), len(Z)), np.float32)
-    fill_densities(Z, classes, noise, z, n_jobs)
-    z *= classes.weights[:, None]
-    z /= z.sum(axis=0)
-    return np.maximum(z, _kernels.FLOOR, out=z)
+    """Return each class's log-density at each pixel, as maps."""
+    maps = np.empty((len(classes.weights), len(Z)), np.float32)
+    log_densities(Z, classes, maps, n_jobs, noise)
+    return maps

@@ -1,8 +1,9 @@
 """The scikit-learn estimator of the spatially varying mixture."""
 
+import copy
 import warnings
 from numbers import Integral, Real
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,35 +13,34 @@ from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_mgmm._gaussian._columns import Columns
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._grid import Lattice
+from sklearn_mgmm._grid import Lattice, NotALatticeError
 from sklearn_mgmm._migrations import Versioned
+from sklearn_mgmm._migrations._spatial import from_format_1
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._validation import check_weights, plain_array
-from sklearn_mgmm.spatial._em import Prior, Stopping
-from sklearn_mgmm.spatial._fit import Settings, fit_model
-from sklearn_mgmm.spatial._input import check_size, choose_lattice, feature_columns
-from sklearn_mgmm.spatial._lookup import Fitted
-from sklearn_mgmm.spatial._maps import MapsMixin
-from sklearn_mgmm.spatial._predict import (
-    Inference,
-    draw_pixels,
-    label_rows,
-    row_proportions,
-    weigh_rows,
-)
+from sklearn_mgmm.spatial import _input, _maps
+from sklearn_mgmm.spatial._features import Projection
+from sklearn_mgmm.spatial._fit import Model, fit_model
+from sklearn_mgmm.spatial._lookup import Memory
+from sklearn_mgmm.spatial._mean_field import Inference
+from sklearn_mgmm.spatial._potts import reach
+from sklearn_mgmm.spatial._predict import Predictor, draw_rows, label_rows, weigh_rows
+from sklearn_mgmm.spatial._published import Prior
+from sklearn_mgmm.spatial._shading import MAX_DEGREE, USUAL_DEGREE, Shading
 
 _DTYPES = [np.float64, np.float32]
 
 
-class StudentTSVGMM(MapsMixin, DensityMixin, Versioned):
+class StudentTSVGMM(DensityMixin, Versioned):
     """Gaussian mixture whose proportions vary smoothly over an image, except at edges.
 
-    A row of X is a pixel: its position, then its features. Each pixel has its own
-    mixing proportions, and their differences between neighbours follow a Student-t
-    distribution (Sfikas, Nikou and Galatsanos, CVPR 2008). How much to smooth is
-    learnt from the data. The density is that of the features given the position.
+    A row of X is a pixel: its position, then its features. A pixel's mixing
+    proportions follow the classes of its neighbours, by a Potts prior in the
+    mean-field approximation. Student-t weights on the edges, after Sfikas, Nikou and
+    Galatsanos (CVPR 2008), stop that smoothing at borders. The number of classes, the
+    smoothing and any uneven light are learnt from the data. The density is that of the
+    features given the position.
 
     X may hold a 2-D or 3-D image with any mask, or several in raster order, one after
     another. Its rows times the number of classes may not exceed 2**29.
@@ -48,10 +48,26 @@ class StudentTSVGMM(MapsMixin, DensityMixin, Versioned):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Number of classes, at most 256. ``"auto"`` adds classes while they help to
-        predict hidden pixels. On photographs that usually reaches ``max_components``.
+        Number of classes, at most 256. ``"auto"`` takes the number that explains the
+        image best for the length of its borders. With seeds, it is the number of
+        clusters that their classes' appearances start from.
+    covariance_type : {"auto", "full", "tied", "diag"}, default="auto"
+        ``"auto"`` is ``"full"`` for one feature, or if some classes differ only in
+        spread, and otherwise ``"tied"``.
+    shading : "auto", bool or int, default="auto"
+        Degree, at most 6, of the polynomial gain and offset that describe uneven
+        light; True is 2. ``"auto"`` keeps degree 2 in the images where it pays. With
+        False or 0, values are taken as they are, in other images too.
+    smoothing : "auto" or float, default="auto"
+        Radius of a pixel's neighbourhood, in pixels of the finest axis; the coupling
+        grows with it. ``"auto"`` chooses it from the size of the regions and the
+        grain of the noise. With 0 each pixel is labelled by itself.
+    spacing : array-like of shape (n_axes,), default=None
+        The lengths of a voxel, in the order of the image's axes: (y, x) or (z, y, x).
+        Only their ratios matter. It may be set anew to label another image.
     prior : {"student", "gaussian"}, default="student"
-        Distribution of the differences. ``"gaussian"`` smooths across edges too.
+        Distribution of the differences between neighbours. ``"gaussian"`` gives all
+        edges one weight, and so smooths across borders too.
     coords : "auto", list of int or str, or None, default="auto"
         The one to three columns that hold positions. ``"auto"`` takes those named x,
         y and z, or else the first two or three, and warns if they are no lattice.
@@ -59,45 +75,60 @@ class StudentTSVGMM(MapsMixin, DensityMixin, Versioned):
     max_components : int, default=10
         The most classes that ``n_components="auto"`` tries.
     init_params : {"sharp", "kmeans"}, default="sharp"
-        How the proportions start: from the votes of the surrounding pixels, or as in
-        the paper from k-means on the features, which is much less accurate.
+        ``"kmeans"`` is the algorithm of Sfikas et al. as published, for comparison:
+        MAP-EM on the proportions from k-means, with full covariances. It ignores
+        ``shading``, ``smoothing`` and ``spacing``, and takes no seeds.
     tol : float, default=1e-2
-        EM stops when the objective gains less than this for each pixel, class and
-        neighbour. An ordinary mixture stops at a tenth of this for each row.
+        EM stops when the objective gains less than a tenth of this for each row. The
+        published algorithm stops at this for each pixel, class and neighbour.
     max_iter : int, default=200
         The most iterations of EM.
     n_jobs : int, default=None
         Number of threads. None is 1 and -1 is all. The result does not depend on it.
     random_state : int, RandomState instance or None, default=None
-        Seeds the first guesses, and ``sample``.
+        Seeds the first clusters, and ``sample``.
     verbose : int, default=0
         If positive, print the objective at each iteration.
 
     Attributes
     ----------
     n_components_ : int
-        Number of classes. They are in increasing order of their first feature's mean.
+        Number of Gaussians. They are in increasing order of their first feature's mean.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in the order of the columns of :meth:`predict_proba`: those of the
+        seeds, or without seeds one for each Gaussian.
+    component_labels_ : ndarray of shape (n_components,)
+        The label of each Gaussian. With seeds, several may share one.
+    covariance_type_ : str
+        The type that was used.
+    shading_ : int
+        The degree of the fitted shading, or 0 if it is flat; see :meth:`shading_map`.
+    smoothing_ : float
+        The radius that was used.
+    reach_ : int
+        The overlap in pixels that blocks of an image need; see :meth:`adapt`.
     coords_ : ndarray of shape (n_axes,)
         The position columns, x first; empty for an ordinary mixture.
     n_images_ : int
         Number of images in X; 0 for an ordinary mixture.
     weights_ : ndarray of shape (n_components,)
-        Each class's share of the pixels.
+        Each Gaussian's share of the pixels.
     means_ : ndarray of shape (n_components, n_features_in - n_axes)
-        Means of the columns that are not positions.
+        Means of the columns that are not positions, without shading.
     covariances_ : ndarray of shape (n_components, n_features_in - n_axes, \
 n_features_in - n_axes)
         Their covariances.
     proportions_ : ndarray of float32, shape (n_samples, n_components)
         The mixing proportions of each row; see :meth:`proportion_maps`.
     beta_ : ndarray of shape (n_components, n_axes)
-        Squared scale of the differences of proportions.
+        Squared scale of the differences of proportions, for :meth:`edge_maps`. Only
+        the published algorithm moves it and ``nu_`` from their lower bounds.
     nu_ : ndarray of shape (n_components, n_axes)
         Their degrees of freedom; infinite under the Gaussian prior.
     labels_ : ndarray of shape (n_samples,)
         The class of each row; see :meth:`to_image`.
     objective_history_ : ndarray of shape (n_iter + 1,)
-        Log-likelihood plus log-prior per pixel, at the start and after each iteration.
+        The objective per pixel, at the start and after each iteration of EM.
     n_iter_ : int
         Number of iterations of EM.
     converged_ : bool
@@ -122,12 +153,20 @@ n_features_in - n_axes)
 
     _parameter_constraints: ClassVar[dict] = {
         "n_components": [
-            Interval(Integral, 1, 256, closed="both"),
+            Interval(Integral, 1, _input.MAX_CLASSES, closed="both"),
             StrOptions({"auto"}),
         ],
+        "covariance_type": [StrOptions({"auto", "full", "tied", "diag"})],
+        "shading": [
+            StrOptions({"auto"}),
+            "boolean",
+            Interval(Integral, 0, MAX_DEGREE, closed="both"),
+        ],
+        "smoothing": [StrOptions({"auto"}), Interval(Real, 0, 1000, closed="both")],
+        "spacing": ["array-like", None],
         "prior": [StrOptions({"student", "gaussian"})],
         "coords": [StrOptions({"auto"}), "array-like", None],
-        "max_components": [Interval(Integral, 1, 256, closed="both")],
+        "max_components": [Interval(Integral, 1, _input.MAX_CLASSES, closed="both")],
         "init_params": [StrOptions({"sharp", "kmeans"})],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
@@ -135,11 +174,16 @@ n_features_in - n_axes)
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     }
+    _from_format_1 = staticmethod(from_format_1)
 
     def __init__(
         self,
         n_components: int | str = "auto",
         *,
+        covariance_type: str = "auto",
+        shading: str | int = "auto",
+        smoothing: str | float = "auto",
+        spacing: ArrayLike | None = None,
         prior: str = "student",
         coords: ArrayLike | None = "auto",
         max_components: int = 10,
@@ -151,6 +195,10 @@ n_features_in - n_axes)
         verbose: int = 0,
     ) -> None:
         self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.shading = shading
+        self.smoothing = smoothing
+        self.spacing = spacing
         self.prior = prior
         self.coords = coords
         self.max_components = max_components
@@ -161,7 +209,9 @@ n_features_in - n_axes)
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: object = None, seeds: ArrayLike | None = None
+    ) -> Self:
         """Fit the classes, and the proportions of every pixel.
 
         Parameters
@@ -170,6 +220,9 @@ n_features_in - n_axes)
             Positions and features of pixels, as ``ImageFeatures`` gives them.
         y : ignored
             Present for scikit-learn's conventions.
+        seeds : array-like of int, of shape (n_samples,), default=None
+            A label from 0 for the rows whose class is known, and -1 for the others. The
+            result uses these labels. An unmasked image's seeds may keep its shape.
 
         Returns
         -------
@@ -178,32 +231,19 @@ n_features_in - n_axes)
         """
         self._validate_params()
         table = validate_data(self, plain_array(X), dtype=_DTYPES)
-        given = None if isinstance(self.n_components, str) else int(self.n_components)
-        check_size(len(table), given or self.max_components)
+        settings = self._settings()
+        _input.check_size(len(table), settings.n_components or settings.max_components)
         names = getattr(self, "feature_names_in_", None)
-        lattice = choose_lattice(table, self.coords, names)
-        settings = Settings(
-            n_components=given,
-            max_components=int(self.max_components),
-            student=self.prior == "student",
-            sharp=self.init_params == "sharp",
-            stopping=Stopping(self.tol, self.max_iter, bool(self.verbose)),
-            seed=draw_seed(self.random_state),
-            n_jobs=self.n_jobs,
+        lattice = _input.choose_lattice(table, self.coords, names)
+        spacing = _input.check_spacing(
+            self.spacing, len(lattice.columns) if lattice else 0
         )
-        model = fit_model(table, lattice, settings)
-
-        classes, prior, self.objective_history_, self.converged_ = model.solution
-        self.weights_, self.means_, self.covariances_ = model.columns.restore(classes)
-        self.beta_, self.nu_ = prior
-        self.proportions_, self.labels_ = model.proportions.T, model.labels
-        self.n_components_ = len(self.weights_)
-        self.n_iter_ = len(self.objective_history_) - 1
-        self.coords_ = np.empty(0, np.intp) if lattice is None else lattice.columns
-        self.n_images_ = 0 if lattice is None else lattice.n_images
-        self._lattice = None if lattice is None else tuple(lattice)
-        self._classes, self._columns = tuple(classes), tuple(model.columns)
-        self._strengths, self._prints = model.strengths, model.prints
+        labels = marks = None
+        if seeds is not None:
+            labels, marks = _input.check_seeds(seeds, len(table), lattice, settings)
+        self._store(
+            fit_model(table, lattice, spacing, marks, settings), lattice, labels
+        )
         if not self.converged_:
             warnings.warn(
                 f"EM did not converge in {self.max_iter} iterations. "
@@ -213,7 +253,9 @@ n_features_in - n_axes)
             )
         return self
 
-    def fit_predict(self, X: ArrayLike, y: object = None) -> Array:
+    def fit_predict(
+        self, X: ArrayLike, y: object = None, seeds: ArrayLike | None = None
+    ) -> Array:
         """Fit the model and return ``labels_``.
 
         Parameters
@@ -222,21 +264,53 @@ n_features_in - n_axes)
             Positions and features of pixels.
         y : ignored
             Present for scikit-learn's conventions.
+        seeds : array-like of int, of shape (n_samples,), default=None
+            As in :meth:`fit`.
 
         Returns
         -------
         labels : ndarray of shape (n_samples,)
             The most probable class of each row.
         """
-        return self.fit(X).labels_.copy()
+        return self.fit(X, seeds=seeds).labels_.copy()
+
+    def adapt(self, X: ArrayLike) -> Self:
+        """Return a copy for one large image, whose blocks can be labelled separately.
+
+        The copy has that image's exposure and shading, and holds them fixed. It keeps
+        nothing of the fitted pixels, so it is small, and has no maps. Blocks that
+        overlap by ``reach_`` join without seams.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            A sample of the image's rows, best as patches spread over all of it. Here
+            and in the blocks, positions are those in the whole image.
+
+        Returns
+        -------
+        model : StudentTSVGMM
+            A model for ``predict``, ``predict_proba`` and ``score``.
+        """
+        table, adapted = self._check_rows(X), copy.copy(self)
+        if len(self.coords_):
+            try:
+                field = self._predictor().shading(table)
+            except NotALatticeError as reason:
+                raise ValueError(f"X must come from one image, but {reason}.") from None
+            adapted._store_shading([field])
+        adapted._lattice, adapted.n_images_ = None, 0
+        for name in "_prints", "proportions_", "labels_":
+            setattr(adapted, name, getattr(self, name)[:0].copy())
+        return adapted
 
     def predict(self, X: ArrayLike) -> Array:
         """Label pixels of the fitted image, or of other images.
 
-        X is part of the fitted image unless it puts other values at a fitted
-        position. A fitted pixel then has its fitted proportions, and a held-out one
-        those of its fitted neighbours, or far from any ``weights_``. The proportions
-        of another image are inferred afresh, with the classes fixed.
+        X is part of the fitted image if it stays within its bounds and puts no other
+        values at a fitted position. Fitted pixels then keep their proportions, and the
+        others are smoothed with them. Any other image is inferred afresh, exposure and
+        shading included, with the classes and the smoothing fixed.
 
         Parameters
         ----------
@@ -248,7 +322,10 @@ n_features_in - n_axes)
         labels : ndarray of shape (n_samples,)
             The most probable class of each row.
         """
-        return label_rows(*self._prepare(X, scoring=False), self.n_jobs)
+        table, model = self._check_rows(X), self._predictor()
+        Z, proportions, _ = model.prepare(table, scoring=False)
+        classes, owners = model.inference.classes, self._owners()
+        return self.classes_[label_rows(Z, classes, proportions, owners, self.n_jobs)]
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the posterior of the classes, with proportions as in :meth:`predict`.
@@ -260,15 +337,18 @@ n_features_in - n_axes)
 
         Returns
         -------
-        proba : ndarray of shape (n_samples, n_components)
-            Probabilities; each row adds up to 1.
+        proba : ndarray of shape (n_samples, n_classes)
+            Probabilities of ``classes_``; each row adds up to 1.
         """
-        return weigh_rows(*self._prepare(X, scoring=False), self.n_jobs, proba=True)
+        table, model = self._check_rows(X), self._predictor()
+        Z, proportions, _ = model.prepare(table, scoring=False)
+        classes, owners = model.inference.classes, self._owners()
+        return weigh_rows(Z, classes, proportions, owners, self.n_jobs, proba=True)
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-density of each row's features, given its position.
 
-        In another image, a pixel's proportions are inferred without its own value,
+        The proportions of a pixel that was not fitted are inferred without its value,
         so scores of different models compare fairly. Constant columns are ignored.
 
         Parameters
@@ -281,9 +361,12 @@ n_features_in - n_axes)
         log_density : ndarray of shape (n_samples,)
             In nats, and in the units of X.
         """
-        scores = weigh_rows(*self._prepare(X, scoring=True), self.n_jobs, proba=False)
-        columns = Columns(*self._columns)
-        return scores - np.log(columns.scale[columns.varying]).sum()
+        table, model = self._check_rows(X), self._predictor()
+        Z, proportions, log_jacobians = model.prepare(table, scoring=True)
+        classes, owners = model.inference.classes, self._owners()
+        scores = weigh_rows(Z, classes, proportions, owners, self.n_jobs, proba=False)
+        scores += model.projection.log_density_of_rest(model.features(table))
+        return scores + log_jacobians
 
     def score(
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
@@ -330,41 +413,200 @@ n_features_in - n_axes)
         check_is_fitted(self)
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         seed = draw_seed(self.random_state if random_state is None else random_state)
-        rng = np.random.default_rng(seed)
-        lattice = None if self._lattice is None else Lattice(*self._lattice)
-        positions, labels = draw_pixels(self.proportions_, lattice, n_samples, rng)
-        columns = Columns(*self._columns)
-        features = feature_columns(self.n_features_in_, self.coords_)
-        drawn = Gaussians(*self._classes).draw(labels, rng)
-        X = np.empty((n_samples, self.n_features_in_))
-        X[:, self.coords_], X[:, features] = positions, columns.center
-        X[:, features[columns.varying]] += drawn * columns.scale[columns.varying]
-        return X, labels
+        if len(self.coords_):
+            self._lattice_with(0)
+        X, drawn = draw_rows(self._predictor(), n_samples, np.random.default_rng(seed))
+        return X, self.component_labels_[drawn]
 
-    def _prepare(
-        self, X: ArrayLike, *, scoring: bool
-    ) -> tuple[Array, Gaussians, Array]:
-        """Return the standardised features and classes, and the proportions."""
+    def to_image(
+        self, values: ArrayLike, image: int = 0, *, shape: _maps.Shape = None
+    ) -> Array:
+        """Lay out one value, or one vector, for each fitted row as an image.
+
+        Parameters
+        ----------
+        values : array-like of shape (n_samples, ...)
+            In the order of the rows given to ``fit``; ``labels_``, for example.
+        image : int, default=0
+            Which of the fitted images.
+        shape : tuple of int, default=None
+            The image's full shape, without channels, into which the positions are
+            indices. By default, the smallest box that holds the fitted pixels.
+
+        Returns
+        -------
+        picture : ndarray of shape ([depth,] height, width, ...)
+            Its axes are the position columns in reverse. Where there is no pixel, or
+            ``values`` is masked, it has -1 for integers and NaN for floats.
+        """
+        return _maps.paint_rows(self._lattice_with(image), values, image, shape)
+
+    def proportion_maps(self, image: int = 0, *, shape: _maps.Shape = None) -> Array:
+        """Return the fitted proportions as one image for each class.
+
+        Parameters
+        ----------
+        image : int, default=0
+            Which of the fitted images.
+        shape : tuple of int, default=None
+            As in :meth:`to_image`.
+
+        Returns
+        -------
+        maps : ndarray of shape (n_components, [depth,] height, width)
+            They add up to 1 over the classes, and are NaN where there is no pixel.
+        """
+        check_is_fitted(self)
+        return np.moveaxis(self.to_image(self.proportions_, image, shape=shape), -1, 0)
+
+    def edge_maps(self, image: int = 0, *, shape: _maps.Shape = None) -> Array:
+        """Return the U maps: how firmly each pixel is tied to the next along each axis.
+
+        The weight u is near 0 on the border of a class and above 1 where its
+        proportion is flat. Under the Gaussian prior it is 1 everywhere.
+
+        Parameters
+        ----------
+        image : int, default=0
+            Which of the fitted images.
+        shape : tuple of int, default=None
+            As in :meth:`to_image`.
+
+        Returns
+        -------
+        u : ndarray of shape (n_components, n_axes, [depth,] height, width)
+            ``u[k, 0, y, x]`` ties class k at (x, y) to (x + 1, y), and ``u[k, 1]``
+            ties it to (x, y + 1). It is NaN where either pixel is missing.
+        """
+        maps = self.proportion_maps(image, shape=shape)
+        return _maps.u_maps(maps, Prior(self.beta_, self.nu_))
+
+    def shading_map(
+        self, image: int = 0, *, component: int = -1, shape: _maps.Shape = None
+    ) -> Array:
+        """Return the fitted shading: the mean of one Gaussian at each position.
+
+        Parameters
+        ----------
+        image : int, default=0
+            Which of the fitted images.
+        component : int, default=-1
+            Which Gaussian. The last is the brightest, where uneven gain shows most.
+        shape : tuple of int, default=None
+            As in :meth:`to_image`.
+
+        Returns
+        -------
+        means : ndarray of shape ([depth,] height, width, n_features_in - n_axes)
+            In the units of X, and NaN where there is no pixel. With no shading it is
+            ``means_[component]`` everywhere.
+        """
+        lattice, model = self._lattice_with(image), self._predictor()
+        n = self.n_components_
+        check_scalar(component, "component", Integral, min_val=-n, max_val=n - 1)
+        levels = model.inference.classes.means[component]
+        return _maps.paint_shading(
+            lattice, model.fields[image], model.projection, levels, image, shape
+        )
+
+    def _settings(self) -> _input.Settings:
+        def given(value: Any, kind: type) -> Any:
+            return None if isinstance(value, str) and value == "auto" else kind(value)
+
+        usual = isinstance(self.shading, str | bool | np.bool_) and self.shading
+        return _input.Settings(
+            n_components=given(self.n_components, int),
+            max_components=int(self.max_components),
+            covariance_type=given(self.covariance_type, str),
+            degree=USUAL_DEGREE if usual else int(self.shading),
+            test_shading=isinstance(self.shading, str),
+            radius=given(self.smoothing, float),
+            student=self.prior == "student",
+            published=self.init_params == "kmeans",
+            tol=self.tol,
+            max_iter=self.max_iter,
+            verbose=bool(self.verbose),
+            seed=draw_seed(self.random_state),
+            n_jobs=self.n_jobs,
+        )
+
+    def _store(
+        self, model: Model, lattice: Lattice | None, labels: Array | None
+    ) -> None:
+        """Keep the result as named arrays and numbers, in the order of the rows."""
+        inference = model.inference._asdict()
+        classes = inference.pop("classes")
+        del inference["spacing"], inference["n_jobs"]  # These follow the parameters.
+        self.weights_, self.means_, self.covariances_ = model.projection.restore(
+            classes
+        )
+        self.n_components_, self.covariance_type_ = (
+            len(self.weights_),
+            model.covariance_type,
+        )
+        self.classes_ = model.owners if labels is None else labels
+        self.component_labels_ = self.classes_[model.owners]
+        self.smoothing_, self.reach_ = inference["radius"], reach(inference["radius"])
+        self.beta_, self.nu_ = model.prior
+        self.proportions_, self.labels_ = (
+            model.proportions.T,
+            self.classes_[model.labels],
+        )
+        self.objective_history_, self.converged_ = model.history, model.converged
+        self.n_iter_ = len(model.history) - 1
+        self.coords_ = np.empty(0, np.intp) if lattice is None else lattice.columns
+        self.n_images_ = 0 if lattice is None else lattice.n_images
+        self._lattice = None if lattice is None else lattice._asdict()
+        self._classes, self._projection = classes._asdict(), model.projection._asdict()
+        self._inference, self._bounds, self._prints = (
+            inference,
+            model.bounds,
+            model.prints,
+        )
+        self._store_shading(model.fields)
+        if lattice is not None:
+            for row in self.labels_, *model.proportions:
+                row[lattice.rows] = row.copy()
+
+    def _store_shading(self, fields: list[Shading]) -> None:
+        self._fields = [field._asdict() for field in fields]
+        shaded = any(field.coefficients.any() for field in fields)
+        self.shading_ = self._inference["degree"] if shaded else 0
+
+    def _predictor(self) -> Predictor:
+        memory = None
+        if self._lattice is not None:
+            memory = Memory(Lattice(**self._lattice), self._prints, self.proportions_.T)
+        return Predictor(
+            self.coords_,
+            Projection(**self._projection),
+            self._bounds,
+            Inference(
+                Gaussians(**self._classes),
+                **self._inference,
+                spacing=_input.check_spacing(self.spacing, len(self.coords_)),
+                n_jobs=self.n_jobs,
+            ),
+            [Shading(**field) for field in self._fields],
+            memory,
+        )
+
+    def _owners(self) -> Array:
+        return np.searchsorted(self.classes_, self.component_labels_)
+
+    def _check_rows(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
         table = validate_data(self, plain_array(X), dtype=_DTYPES, reset=False)
-        columns, classes = Columns(*self._columns), Gaussians(*self._classes)
-        features = feature_columns(self.n_features_in_, self.coords_)
-        with np.errstate(over="ignore"):  # an absurd row gets the lowest density
-            Z = columns.standardize(table[:, features])
+        if len(self.coords_):
+            _input.check_size(len(table), self.n_components_)
+        return table
+
+    def _lattice_with(self, image: int) -> Lattice:
+        check_is_fitted(self)
         if self._lattice is None:
-            shape = (self.n_components_, len(Z))
-            return Z, classes, np.broadcast_to(self.weights_[:, None], shape)
-        check_size(len(Z), self.n_components_)
-        fitted = Fitted(
-            Lattice(*self._lattice), self._prints, self.proportions_.T, classes
-        )
-        inference = Inference(
-            classes,
-            columns.noise,
-            self._strengths,
-            Prior(self.beta_, self.nu_),
-            Stopping(self.tol, self.max_iter),
-            self.n_jobs,
-        )
-        infer = inference.for_scores if scoring else inference.for_labels
-        return Z, classes, row_proportions(table, Z, fitted, infer)
+            raise ValueError(
+                "The model has no image: it was fitted without a lattice, or adapted."
+            )
+        lattice = Lattice(**self._lattice)
+        check_scalar(image, "image", Integral, min_val=0, max_val=lattice.n_images - 1)
+        return lattice

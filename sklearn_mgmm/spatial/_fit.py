@@ -1,205 +1,313 @@
-"""A whole fit, with a lattice or without."""
+"""A whole fit, stage by stage."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._columns import (
-    SURVEY_SIZE,
-    Columns,
-    column_extent,
-    describe_columns,
-)
-from sklearn_mgmm._gaussian._density import expectation
+from sklearn_mgmm._gaussian._density import weighted_statistics
+from sklearn_mgmm._gaussian._em import EMResult
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import Lattice, spread
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.spatial import _features, _seeds
 from sklearn_mgmm.spatial._classes import (
-    from_class_sums,
+    EMPTY,
+    FLOOR,
+    classes_of_labels,
+    estimate_classes,
     kmeans,
     one_hot,
-    plain_start,
-    refit,
 )
-from sklearn_mgmm.spatial._em import (
-    Prior,
-    Solution,
-    Stopping,
-    map_em,
-    mean_squares,
-    tightest_prior,
-)
-from sklearn_mgmm.spatial._graph import build_graph
-from sklearn_mgmm.spatial._input import feature_columns
+from sklearn_mgmm.spatial._features import Projection
+from sklearn_mgmm.spatial._graph import Graph, build_graph, checkerboard
+from sklearn_mgmm.spatial._input import Settings, feature_columns
 from sklearn_mgmm.spatial._lookup import fingerprint
-from sklearn_mgmm.spatial._predict import label_rows
-from sklearn_mgmm.spatial._search import search
-from sklearn_mgmm.spatial._votes import USUAL_STRENGTHS, sharp_start
+from sklearn_mgmm.spatial._mean_field import (
+    Inference,
+    Parameters,
+    Problem,
+)
+from sklearn_mgmm.spatial._predict import fix_labels, label_rows
+from sklearn_mgmm.spatial._published import Prior, map_em, tightest_prior
+from sklearn_mgmm.spatial._sample import Sample, draw_sample
+from sklearn_mgmm.spatial._shading import Shading
+from sklearn_mgmm.spatial._start import find_start
+from sklearn_mgmm.spatial._table import number_by_bic, plain_em
 
-# The default tol then stops an ordinary mixture where GaussianMixture stops.
-_TABLE_TERMS = 0.1
-_BIC_SAMPLE_SIZE = 2**15
-_BIC_STOPPING = Stopping(tol=1e-2, max_iter=100)
-# The error of a value that is taken as exact, in standard deviations of its column.
-_EXACT = 0.01
-
-
-class Settings(NamedTuple):
-    """What the user chose."""
-
-    n_components: int | None  # None to find it
-    max_components: int
-    student: bool
-    sharp: bool
-    stopping: Stopping
-    seed: int
-    n_jobs: int | None
+# The published model learns no radius, so other images get this one, in pixels.
+_USUAL_RADIUS = 2.0
+# The share of the classes' mean covariance in each one's own. It stands for the pixels
+# that mix two classes, all of which the wider would otherwise take. Chosen on
+# fluorescent nuclei and T1 volumes, as was the next.
+_SHRINKAGE = 0.2
+# A pixel's weight in the M-step is its least edge weight to this power.
+_INTERIOR_POWER = 2
+_SEEDED_PATCHES = 32  # for each class
 
 
 class Model(NamedTuple):
-    """The result of a fit. The classes are over standardised features."""
+    """The result of a fit. Pixels are in order of cell."""
 
-    columns: Columns
-    solution: Solution
-    strengths: Array  # of the polls
-    proportions: Array  # (n_components, n_rows)
-    labels: Array  # (n_rows,)
-    prints: Array  # fingerprints of the pixels, in order of cell
+    projection: Projection
+    bounds: Array  # (2, n_features), outside which a pixel may be hot
+    inference: Inference
+    covariance_type: str
+    owners: Array  # (n_components,), the index of each component's class
+    fields: list[Shading]  # one for each image
+    prior: Prior
+    proportions: Array  # (n_components, n_pixels)
+    labels: Array  # (n_pixels,), indices of classes
+    prints: Array  # (n_pixels,)
+    history: Array
+    converged: bool
 
 
-def fit_model(X: Array, lattice: Lattice | None, settings: Settings) -> Model:
-    """Fit the spatial model, or without a lattice an ordinary mixture."""
+def fit_model(
+    X: Array,
+    lattice: Lattice | None,
+    spacing: Array,
+    seeds: Array | None,
+    settings: Settings,
+) -> Model:
+    """Fit the model that the settings ask for."""
     if lattice is None:
-        columns, Z = _standardize(X)
-        solution = _fit_table(Z, columns.noise, settings)
-        weights = solution.classes.weights
-        proportions = np.broadcast_to(weights[:, None], (len(weights), len(Z)))
-        labels = label_rows(Z, solution.classes, proportions, settings.n_jobs)
-        unused = np.empty(0)
-        return Model(
-            columns, solution, unused, proportions.astype("f4"), labels, unused
-        )
-
+        return _fit_table(X, settings)
     # In order of cell, so that the order of the rows cannot matter.
-    features = feature_columns(X.shape[1], lattice.columns)
-    columns, Z = _standardize(X[:, features].take(lattice.rows, axis=0))
-    prints = fingerprint(Z)
-    n_tones = _count_tones(prints, max(settings.max_components, 3))
-    most = min(settings.max_components, n_tones)
-    settings = settings._replace(max_components=most)
-    if n_tones == 2:
-        # The step of two levels is the whole gap. Taken for a measurement error, it
-        # would make the tones of a fine drawing look like the noise of one class.
-        columns = columns._replace(variance=(_EXACT * columns.scale) ** 2)
-        settings = settings._replace(n_components=settings.n_components or most)
-    solution, strengths, proportions = _fit_lattice(Z, columns.noise, lattice, settings)
-    labels = label_rows(Z, solution.classes, proportions, settings.n_jobs)
-    for row in (labels, *proportions):
-        row[lattice.rows] = row.copy()
-    return Model(columns, solution, strengths, proportions, labels, prints)
+    features = X[:, feature_columns(X.shape[1], lattice.columns)]
+    features = features.take(lattice.rows, axis=0)
+    graph = build_graph(lattice.cells, lattice, spacing)
+    if settings.published:
+        return _fit_published(features, lattice, graph, settings)
+    seeds = None if seeds is None else seeds[lattice.rows]
+    return _fit_potts(features, lattice, graph, seeds, settings)
 
 
-def _count_tones(prints: Array, enough: int) -> int:
-    """Count the distinct pixels, up to ``enough``. A sample nearly always has those."""
-    if len(np.unique(prints[spread(len(prints), SURVEY_SIZE)])) >= enough:
-        return enough
-    return min(len(np.unique(prints)), enough)
-
-
-def _standardize(features: Array) -> tuple[Columns, Array]:
-    extent = column_extent(features.min(axis=0), features.max(axis=0))
-    columns = describe_columns(features[spread(len(features), SURVEY_SIZE)], extent)
-    return columns, columns.standardize(features)
-
-
-def _fit_lattice(
-    Z: Array, noise: Array, lattice: Lattice, settings: Settings
-) -> tuple[Solution, Array, Array]:
+def _fit_potts(
+    features: Array,
+    lattice: Lattice,
+    graph: Graph,
+    seeds: Array | None,
+    settings: Settings,
+) -> Model:
     n_jobs = settings.n_jobs
-    classes, strengths = _find_classes(Z, noise, lattice, settings)
-    graph = build_graph(lattice.cells, lattice.strides)
-    shape = (len(classes.weights), len(lattice.axes))
-    prior = tightest_prior(shape, student=settings.student)
-    if settings.sharp:
-        proportions, classes = sharp_start(
-            Z, graph, classes, noise, strengths, n_jobs, learn=True
-        )
-    else:
-        proportions = plain_start(Z, classes, noise, n_jobs)
-        prior = prior._replace(beta=mean_squares(proportions, graph))
-    stopping = settings.stopping
-    solution = map_em(
-        Z, graph, proportions, classes, noise, prior, stopping, n_jobs, learn=True
+    # 1. Features: hot pixels, units and bands.
+    clean, bounds = features.copy(), _features.usual_range(features)
+    hot = _features.replace_hot_pixels(clean, bounds, graph)
+    projection = _features.allow_for_speckle(_features.standardize(clean), clean, graph)
+    projection = _features.reduce_bands(projection, clean, graph)
+    Z, noise = projection.apply(clean), projection.noise
+    prints = fingerprint(Z)
+    n_values = _count_values(prints, settings)
+    prints[hot] = fingerprint(projection.apply(features[hot]))
+    del clean
+
+    # 2. The start: first shading, edge weights, the number of classes, first labels.
+    sample = draw_sample(Z, lattice.cells, lattice, graph.spacing, _wanted(Z, seeds))
+    marks = None if seeds is None else seeds[sample.pixels]
+    start = find_start(sample, noise, n_values, marks, settings)
+    labels, weights, forbidden = start.labels, start.interior**_INTERIOR_POWER, None
+    owners = np.arange(labels.max() + 1)
+    if marks is not None:
+        labels, owners = _seeds.split_by_seeds(start.denoised.T, labels, marks)
+        weights = weights * _seeds.seed_weights(marks)
+        forbidden = _seeds.forbidden(marks, owners)
+    statistics = weighted_statistics(start.Z, one_hot(labels, len(owners)) * weights, 1)
+    # With several features, a covariance for each class would outweigh the means.
+    kind = settings.covariance_type or (
+        "full" if start.by_spread or len(noise) == 1 else "tied"
     )
-    order = _class_order(solution.classes)
-    solution = solution._replace(
-        classes=solution.classes.take(order),
-        prior=Prior(*(part[order] for part in solution.prior)),
+    shrinkage = 0.0 if start.by_spread else _SHRINKAGE
+    parameters = Parameters(
+        estimate_classes(statistics, noise, kind, None, shrinkage), start.fields
     )
-    return solution, strengths, proportions[order]
+
+    # 3. The radius of the smoothing, then EM for the classes and the shading.
+    test = settings.test_shading
+    problem = Problem(
+        sample, start.u, weights, noise, kind, shrinkage, test, forbidden, n_jobs
+    )
+    radius = settings.radius
+    if radius is None:
+        parameters, radius = problem.learn_radius(parameters)
+    result = problem.solve(
+        parameters, radius, settings.tol_per_row, settings.max_iter, settings.verbose
+    )
+    classes, fields = result.parameters
+    order = _class_order(projection, classes)
+    classes, owners = classes.take(order), owners if seeds is None else owners[order]
+    if seeds is None and settings.n_components:
+        classes = _pad(classes, settings.n_components)
+        owners = np.arange(settings.n_components)
+    inference = Inference(
+        classes,
+        noise,
+        radius,
+        start.edge_scale,
+        graph.spacing,
+        settings.degree,
+        test,
+        n_jobs,
+    )
+
+    # 4. Inference on every pixel.
+    fields = _remove_shading(Z, lattice, sample, fields, inference)
+    log_densities = inference.log_densities(Z)
+    if seeds is not None:
+        log_densities[_seeds.forbidden(seeds, owners)] = -1e20
+    proportions = inference.proportions(
+        log_densities, graph, inference.edge_weights(Z, graph)
+    )
+    del log_densities
+    fix_labels(proportions, hot)
+    if seeds is not None:
+        marked = np.flatnonzero(seeds >= 0)
+        allowed = (proportions[:, marked] + FLOOR) * (owners[:, None] == seeds[marked])
+        proportions[:, marked] = allowed / allowed.sum(axis=0)
+    return Model(
+        projection,
+        bounds,
+        inference,
+        kind,
+        owners,
+        fields,
+        tightest_prior((len(owners), len(graph.spacing)), student=settings.student),
+        proportions,
+        label_rows(Z, classes, proportions, owners, n_jobs),
+        prints,
+        result.history,
+        result.converged,
+    )
 
 
-def _find_classes(
-    Z: Array, noise: Array, lattice: Lattice, settings: Settings
-) -> tuple[Gaussians, Array]:
-    n_components, seed, n_jobs = settings.n_components, settings.seed, settings.n_jobs
-    if n_components is None or settings.sharp:
-        most = n_components or settings.max_components
-        numbers = range(n_components or 1, most + 1)
-        classes, strengths = search(Z, lattice, noise, numbers, seed, n_jobs)
-        if settings.sharp:
-            return classes, strengths
-        n_components = len(classes.weights)
-    classes = _kmeans_classes(Z, noise, n_components, settings)
-    return classes, np.array(USUAL_STRENGTHS)
+def _count_values(prints: Array, settings: Settings) -> int:
+    """Return the most classes to try, which is no more than the distinct pixels."""
+    most = settings.n_components or settings.max_components
+    if len(np.unique(prints[spread(len(prints), 16 * most)])) >= most:
+        return most
+    return min(len(np.unique(prints)), most)
 
 
-def _fit_table(Z: Array, noise: Array, settings: Settings) -> Solution:
-    n_components = settings.n_components or _number_by_bic(Z, noise, settings)
-    solution = _plain_em(Z, noise, n_components, settings)
-    classes = solution.classes
-    return solution._replace(classes=classes.take(_class_order(classes)))
+def _wanted(Z: Array, seeds: Array | None) -> Array:
+    """Return pixels that a sample must hold: the extremes, and seeds of each class."""
+    wanted = [np.array([column.argmin(), column.argmax()]) for column in Z.T]
+    for label in [] if seeds is None else range(seeds.max() + 1):
+        marked = np.flatnonzero(seeds == label)
+        wanted.append(marked[spread(len(marked), _SEEDED_PATCHES)])
+    return np.concatenate([np.empty(0, np.intp), *wanted])
 
 
-def _class_order(classes: Gaussians) -> Array:
+def _remove_shading(
+    Z: Array,
+    lattice: Lattice,
+    sample: Sample,
+    learnt: list[Shading],
+    inference: Inference,
+) -> list[Shading]:
+    """Correct Z in place, and return the field of each image."""
+    fields = []
+    for number in range(lattice.n_images):
+        rows = lattice.image(number)
+        cells = lattice.cells[rows]
+        if len(learnt) == lattice.n_images and (
+            len(learnt) == 1 or len(sample.Z) == len(Z)
+        ):
+            fields.append(learnt[number])
+        else:  # The sample held too little of each image.
+            nothing = np.empty(0, np.intp)
+            own = draw_sample(Z[rows], cells, lattice, inference.spacing, nothing)
+            fields.append(inference.shading(own))
+        if fields[-1].coefficients.any():
+            fields[-1].remove(Z[rows], lattice.positions(cells))
+    return fields
+
+
+def _class_order(projection: Projection, classes: Gaussians) -> Array:
     """Number classes by their first feature, so that labels mean the same each time."""
-    return np.argsort(classes.means[:, :1].sum(axis=1), kind="stable")
+    first = projection.inverse[: len(projection.noise), projection.columns[:1]]
+    return np.argsort((classes.means @ first).sum(axis=1), kind="stable")
 
 
-def _kmeans_classes(
-    Z: Array, noise: Array, n_components: int, settings: Settings
-) -> Gaussians:
-    z = one_hot(kmeans(Z, n_components, settings.seed), n_components)
-    return refit(Z, z, noise, None, settings.n_jobs)
+def _pad(classes: Gaussians, n_components: int) -> Gaussians:
+    """Add empty copies of the last class, for an image with too few values."""
+    n_found = len(classes.weights)
+    classes = classes.take(np.arange(n_components).clip(0, n_found - 1))
+    classes.weights[n_found:] = EMPTY**2
+    return classes
 
 
-def _plain_em(
-    Z: Array, noise: Array, n_components: int, settings: Settings
-) -> Solution:
-    classes = _kmeans_classes(Z, noise, n_components, settings)
-    ones, nothing = np.ones(len(Z)), np.empty((n_components, 0))
-    history: list[float] = []
-    while True:
-        step = expectation(Z, ones, classes, noise, nothing, settings.n_jobs)
-        history.append(step.log_likelihood / len(Z))
-        converged = settings.stopping.reached(history, _TABLE_TERMS)
-        if converged or len(history) > settings.stopping.max_iter:
-            prior = Prior(nothing, nothing)
-            return Solution(classes, prior, np.array(history), converged)
-        classes = from_class_sums(step.statistics, noise, classes)
+def _fit_published(
+    features: Array, lattice: Lattice, graph: Graph, settings: Settings
+) -> Model:
+    projection = _features.standardize(features)
+    Z, noise = projection.apply(features), projection.noise
+    prints, number = fingerprint(Z), settings.n_components
+    if number is None:
+        sample = draw_sample(Z, lattice.cells, lattice, graph.spacing, _wanted(Z, None))
+        most = _count_values(prints, settings)
+        number = (
+            find_start(
+                sample, noise, most, None, settings._replace(degree=0)
+            ).labels.max()
+            + 1
+        )
+    labels = kmeans(Z, number, settings.seed)
+    classes = classes_of_labels(Z, labels, number, noise, settings.plain_type)
+    black = checkerboard(lattice.cells, lattice)
+    proportions, result = map_em(Z, graph, black, classes, noise, settings)
+    classes, prior = result.parameters
+    order = _class_order(projection, classes)
+    classes, prior = classes.take(order), Prior(prior.beta[order], prior.nu[order])
+    model = _plain_model(
+        Z, projection, classes, proportions[order], prior, result, settings
+    )
+    flat = Shading(np.zeros((2, len(graph.spacing))), np.zeros((2, Z.shape[1], 0)))
+    return model._replace(prints=prints, fields=[flat] * lattice.n_images)
 
 
-def _number_by_bic(Z: Array, noise: Array, settings: Settings) -> int:
-    """Add classes to an ordinary mixture until two more in a row fail to pay."""
-    Z = Z[spread(len(Z), _BIC_SAMPLE_SIZE)]
-    n_rows, n_features = Z.shape
-    price = (n_features + 1) * (n_features + 2) / 4 * np.log(n_rows) / n_rows
-    quiet = settings._replace(stopping=_BIC_STOPPING)
-    best, best_value = 1, -np.inf
-    for n_components in range(1, settings.max_components + 1):
-        if n_components > best + 2:
-            break
-        value = _plain_em(Z, noise, n_components, quiet).history[-1]
-        if value - price * n_components > best_value + 1e-9:
-            best, best_value = n_components, value - price * n_components
-    return best
+def _fit_table(X: Array, settings: Settings) -> Model:
+    projection = _features.standardize(X)
+    Z, noise = projection.apply(X), projection.noise
+    number = settings.n_components or number_by_bic(Z, noise, settings)
+    result = plain_em(Z, noise, number, settings)
+    classes = result.parameters.take(_class_order(projection, result.parameters))
+    proportions = np.broadcast_to(classes.weights[:, None], (number, len(Z)))
+    prior = tightest_prior((number, 0), student=settings.student)
+    return _plain_model(Z, projection, classes, proportions, prior, result, settings)
+
+
+def _plain_model(
+    Z: Array,
+    projection: Projection,
+    classes: Gaussians,
+    proportions: Array,
+    prior: Prior,
+    result: EMResult,
+    settings: Settings,
+) -> Model:
+    """Describe a fit that has no hot pixels, shading or seeds."""
+    n_components, n_axes = prior.beta.shape
+    owners = np.arange(n_components)
+    inference = Inference(
+        classes,
+        projection.noise,
+        radius=_USUAL_RADIUS if n_axes else 0.0,
+        edge_scale=np.full(n_axes, np.inf),
+        spacing=np.ones(n_axes),
+        degree=0,
+        test_shading=False,
+        n_jobs=settings.n_jobs,
+    )
+    return Model(
+        projection,
+        np.outer([-np.inf, np.inf], np.ones(len(projection.center))),
+        inference,
+        settings.plain_type,
+        owners,
+        [],
+        prior,
+        proportions.astype(np.float32, copy=False),
+        label_rows(Z, classes, proportions, owners, settings.n_jobs),
+        np.empty(0, np.float32),
+        result.history,
+        result.converged,
+    )

@@ -1,6 +1,7 @@
-"""Sort the columns of X into positions and features, and refuse what is too large."""
+"""What the user gives: settings, positions, spacing and seeds."""
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,8 +10,37 @@ from sklearn_mgmm._grid import Lattice, NotALatticeError, find_lattice, read_lat
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._validation import column_indices
 
-# A fit holds four float32 numbers for each pixel and class: 8 GiB at this limit.
+# A fit holds three float32 numbers for each pixel and class: 6 GiB at this limit.
 MAX_PIXELS_TIMES_CLASSES = 2**29
+MAX_CLASSES = 256
+
+
+class Settings(NamedTuple):
+    """The estimator's parameters. None stands for "auto"."""
+
+    n_components: int | None
+    max_components: int
+    covariance_type: str | None
+    degree: int  # of the shading
+    test_shading: bool  # whether a field must pay to be kept
+    radius: float | None  # of the smoothing
+    student: bool
+    published: bool
+    tol: float
+    max_iter: int
+    verbose: bool
+    seed: int
+    n_jobs: int | None
+
+    @property
+    def plain_type(self) -> str:
+        """The covariance type of the published model and of an ordinary mixture."""
+        return self.covariance_type or "full"
+
+    @property
+    def tol_per_row(self) -> float:
+        """The tolerance of an objective with one term a row: GaussianMixture's."""
+        return self.tol / 10
 
 
 def check_size(n_rows: int, n_components: int) -> None:
@@ -54,3 +84,46 @@ def choose_lattice(
         return read_lattice(X, columns)
     except NotALatticeError as reason:
         raise ValueError(f"coords={coords!r} is not a lattice: {reason}.") from None
+
+
+def check_spacing(spacing: ArrayLike | None, n_axes: int) -> Array:
+    """Return the length of a step along each axis, x first, with the shortest as 1."""
+    if spacing is None or not n_axes:
+        return np.ones(n_axes)
+    lengths = np.asarray(spacing, dtype=np.float64)
+    if lengths.shape == (3,) and n_axes == 2:  # A volume of one slice reads as 2-D.
+        lengths = lengths[1:]
+    if lengths.shape != (n_axes,) or not (np.isfinite(lengths) & (lengths > 0)).all():
+        raise ValueError(
+            f"spacing must hold a positive length for each of the {n_axes} axes of the "
+            f"image, got {spacing!r}."
+        )
+    return np.minimum(lengths[::-1] / lengths.min(), 1e6)
+
+
+def check_seeds(
+    seeds: ArrayLike, n_rows: int, lattice: Lattice | None, settings: Settings
+) -> tuple[Array, Array]:
+    """Return the user's labels, and each row's index among them or -1."""
+    if lattice is None or settings.published:
+        raise ValueError('seeds needs pixel positions in X, and init_params="sharp".')
+    marks: Array = np.ma.asarray(seeds)
+    box = tuple(int(along[-1]) + 1 for along in lattice.steps[::-1])
+    if marks.size != n_rows or marks.shape not in ((n_rows,), box):
+        raise ValueError(
+            f"seeds has shape {marks.shape}, but X has {n_rows} rows in a box of shape "
+            f"{box}. For a masked image, pass seeds[mask]."
+        )
+    if marks.dtype.kind not in "iuf":
+        raise ValueError(f"seeds must hold integers, got dtype {marks.dtype}.")
+    values = np.ma.filled(marks.astype(np.float64), -1).ravel()
+    if not ((values >= -1) & (values < 2**53) & (values == np.floor(values))).all():
+        raise ValueError("seeds must hold labels from 0, and -1 where unknown.")
+    labels = np.unique(values[values >= 0])
+    if not 2 <= len(labels) <= MAX_CLASSES:
+        raise ValueError(
+            f"seeds must mark 2 to {MAX_CLASSES} classes, with -1 where unknown; it "
+            f"marks {len(labels)}."
+        )
+    indices = np.where(values >= 0, np.searchsorted(labels, values), -1)
+    return labels.astype(np.intp), indices

@@ -1,4 +1,4 @@
-"""Compiled passes over maps of shape (n_components, n_pixels).
+"""Compiled steps of the published model, on maps of shape (n_components, n_pixels).
 
 Pixels are taken a tile at a time, so that every inner loop runs along pixels.
 """
@@ -6,107 +6,12 @@ Pixels are taken a tile at a time, so that every inner loop runs along pixels.
 import numpy as np
 
 from sklearn_mgmm._runtime import Array, inlined, kernel
-from sklearn_mgmm._simd import exp_negative
+from sklearn_mgmm.spatial._classes import FLOOR
 
 TILE = 128
-# No proportion falls below this, so that no class is ever ruled out.
-FLOOR = np.float32(1e-10)
 _MAX_NEWTON_STEPS = 60
 # A plain 1 would turn float32 arithmetic into float64, which is half as fast.
 _ONE, _SETTLED = np.float32(1), np.float32(1e-5)
-
-
-@inlined
-def _load_exponentials(
-    logs: Array, first: int, size: int, table: Array, peak: Array
-) -> None:
-    """Fill a tile with exp(logs - peak), where peak is each pixel's greatest."""
-    for i in range(size):
-        peak[i] = -np.inf
-    for k in range(len(table)):
-        row = logs[k, first:]
-        for i in range(size):
-            peak[i] = max(peak[i], row[i])
-    for k in range(len(table)):
-        row = logs[k, first:]
-        for i in range(size):
-            # The floor keeps products above the subnormal numbers, which are slow.
-            table[k, i] = exp_negative(row[i] - peak[i]) + FLOOR * FLOOR
-
-
-@kernel
-def rescale(densities: Array, start: int, stop: int, peaks: Array) -> None:
-    """Turn log-densities into densities, divided by each pixel's greatest."""
-    table = np.empty((len(densities), TILE))
-    for first in range(start, stop, TILE):
-        size = min(TILE, stop - first)
-        _load_exponentials(densities, first, size, table, peaks[first:])
-        for k in range(len(table)):
-            row = densities[k, first:]
-            for i in range(size):
-                row[i] = table[k, i]
-
-
-@kernel
-def add_shares(
-    votes: Array, start: int, stop: int, strength: float, abstain: float, out: Array
-) -> None:
-    """Add ``strength`` times each class's share of a pixel's votes to ``out``."""
-    work = np.empty(8 * TILE, np.float32)
-    for first in range(start, stop, len(work)):
-        size = min(len(work), stop - first)
-        for i in range(size):
-            work[i] = abstain
-        for k in range(len(votes)):
-            row = votes[k, first:]
-            for i in range(size):
-                work[i] += row[i]
-        for i in range(size):
-            work[i] = strength / work[i]
-        for k in range(len(votes)):
-            row, target = votes[k, first:], out[k, first:]
-            for i in range(size):
-                target[i] += work[i] * row[i]
-
-
-@kernel
-def softmax(logits: Array, start: int, stop: int) -> None:
-    """Turn logits into proportions."""
-    table, work = np.empty((len(logits), TILE)), np.empty(TILE)
-    for first in range(start, stop, TILE):
-        size = min(TILE, stop - first)
-        _load_exponentials(logits, first, size, table, work)
-        for i in range(size):
-            work[i] = 0.0
-        for k in range(len(table)):
-            for i in range(size):
-                work[i] += table[k, i]
-        for i in range(size):
-            work[i] = 1 / work[i]
-        for k in range(len(table)):
-            row = logits[k, first:]
-            for i in range(size):
-                row[i] = max(table[k, i] * work[i], FLOOR)
-
-
-@kernel
-def respond(
-    proportions: Array, densities: Array, start: int, stop: int, z: Array, totals: Array
-) -> None:
-    """Write the posterior ``z``, and each pixel's sum of proportion × density."""
-    for first in range(start, stop, 8 * TILE):
-        size, total = min(8 * TILE, stop - first), totals[first:]
-        for i in range(size):
-            total[i] = 0
-        for k in range(len(z)):
-            prior, density = proportions[k, first:], densities[k, first:]
-            for i in range(size):
-                total[i] += prior[i] * density[i]
-        for k in range(len(z)):
-            prior, density = proportions[k, first:], densities[k, first:]
-            row = z[k, first:]
-            for i in range(size):
-                row[i] = prior[i] * density[i] / total[i]
 
 
 @kernel

@@ -4,6 +4,7 @@ import _thread
 import pickle
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -113,7 +114,7 @@ def test_refuses_too_many_pixels_times_classes():
 def test_running_out_of_iterations_warns(fitted, capsys):
     assert fitted[0].converged_
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        model = fit(fitted[1], max_iter=2, verbose=1)
+        model = fit(fitted[1], max_iter=2, init_params="kmeans", verbose=1)
     assert (model.converged_, model.n_iter_) == (False, 2)
     assert capsys.readouterr().out.count("objective") == 3
 
@@ -236,10 +237,13 @@ def test_ctrl_c_stops_an_endless_fit(phantom, request):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     timer = threading.Timer(1, _thread.interrupt_main)
+    request.addfinalizer(timer.cancel)
+    fit(X[:2000], init_params="kmeans")  # so that nothing is left to compile
     timer.start()
+    started = time.process_time()
     with pytest.raises(KeyboardInterrupt):
-        fit(X, 4, tol=0, max_iter=5000, n_jobs=2)
-    timer.join()
+        fit(X, 4, init_params="kmeans", tol=0, max_iter=5000, n_jobs=2)
+    assert time.process_time() - started < 5  # all the iterations take over 20 s
 
 
 def test_a_pickle_holds_no_private_class(fitted):

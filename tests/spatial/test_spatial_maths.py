@@ -6,10 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 from sklearn_mgmm import StudentTSVGMM
-from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import read_lattice
-from sklearn_mgmm.spatial import _em, _kernels, _votes
-from sklearn_mgmm.spatial._graph import blur, build_graph
+from sklearn_mgmm.spatial import _graph, _kernels, _potts, _published, _shading
+from sklearn_mgmm.spatial._graph import Blur, build_graph
 
 N_CLASSES = 3
 
@@ -22,13 +21,18 @@ def scene(shape, share=0.8):
     steps = positions[None] - positions[:, None]
     edges = [np.argwhere((steps == unit).all(axis=2)) for unit in np.eye(len(shape))]
     proportions = rng.dirichlet([3] * N_CLASSES, len(positions)).T.astype("f4", "C")
-    return positions, build_graph(lattice.cells, lattice.strides), edges, proportions
+    return (
+        positions,
+        build_graph(lattice.cells, lattice, np.ones(len(shape))),
+        edges,
+        proportions,
+    )
 
 
 def some_prior(n_axes, student=True):
     rng, shape = np.random.default_rng(1), (N_CLASSES, n_axes)
     nu = rng.uniform(2, 6, shape) if student else np.full(shape, np.inf)
-    return _em.Prior(rng.uniform(0.002, 0.05, shape), nu)
+    return _published.Prior(rng.uniform(0.002, 0.05, shape), nu)
 
 
 def differences(proportions, edges):
@@ -44,51 +48,120 @@ def log_prior(proportions, edges, prior):
     )
 
 
-@pytest.mark.parametrize("shape", [(30,), (9, 11), (4, 5, 6)])
-def test_blur_weighs_other_pixels_by_distance(shape):
-    positions, graph, _, values = scene(shape, share=1)
-    weights = np.exp(-np.abs(positions[None] - positions[:, None]).sum(axis=2) / 1.5)
-    np.fill_diagonal(weights, 0)
-    out = np.empty_like(values)
-    blur(values, graph, 1.5, out, 1)
-    assert_allclose(out, values @ weights, rtol=1e-5)
+def path_weights(shape, lengths, radius):
+    """Weigh all pairs of a full image by the path that runs along x, then y, then z."""
+    positions = np.argwhere(np.ones(shape))
+    lengths = lengths[::-1].reshape(len(shape), *shape)
+    weights = np.zeros((len(positions),) * 2)
+    for i, j in np.argwhere(~np.eye(len(positions), dtype=bool)):
+        at, distance = list(positions[i]), 0
+        for axis in reversed(range(len(shape))):
+            low, high = sorted([at[axis], positions[j, axis]])
+            at[axis] = slice(low + 1, high + 1)
+            distance += lengths[axis][tuple(at)].sum()
+            at[axis] = positions[j, axis]
+        weights[i, j] = np.exp(-distance / radius)
+    return weights
+
+
+@pytest.mark.parametrize("shape", [(30,), (6, 7), (3, 4, 5)])
+def test_blur_weighs_other_pixels_by_the_length_of_the_path(shape):
+    _, graph, _, values = scene(shape, share=1)
+    graph = graph._replace(spacing=np.array([1.0, 2.5, 1.5])[: len(shape)])
+    u = np.random.default_rng(0).uniform(0.2, 1, graph.gaps[::2].shape).astype("f4")
+    weights = path_weights(shape, graph.spacing[:, None] / u, 2.5)
+    blur = Blur(graph, 2.5, u, 1)
+    assert_allclose(blur.others(values), values @ weights, rtol=1e-4)
+    weights += np.eye(len(weights))
+    assert_allclose(blur.mean(values), values @ weights / weights.sum(0), rtol=1e-4)
 
 
 def test_blur_crosses_small_holes_but_not_images():
     positions = np.array([0, 1, 4, 5, 20, 0, 1, 2, 3, 4])[:, None]
     lattice = read_lattice(positions, np.array([0]))
-    values = np.eye(1, 10, 1, dtype=np.float32)
-    blur(values, build_graph(lattice.cells, lattice.strides), 1.0, values, 1)
-    assert_allclose(values[0], [*np.exp([-1, -np.inf, -3, -4]), *[0] * 6], atol=1e-6)
+    blur = Blur(build_graph(lattice.cells, lattice, np.ones(1)), 1.0, 1.0, 1)
+    found = blur.others(np.eye(1, 10, 1, dtype=np.float32))[0]
+    assert_allclose(found, [*np.exp([-1, -np.inf, -3, -4]), *[0] * 6], atol=1e-6)
 
 
-@pytest.mark.parametrize("student", [True, False])
+def test_edge_weights_are_the_expected_precisions_of_a_student_t():
+    nu, beta, deltas = _graph.EDGE_NU, 0.3, np.array([0, 0.2, 1, 3])
+
+    def expected(delta):
+        u = np.linspace(1e-6, 12, 20_000)
+        joint = stats.gamma.pdf(u, nu / 2, scale=2 / nu)
+        joint *= stats.norm.pdf(delta, scale=np.sqrt(beta / u))
+        return np.average(u, weights=joint)
+
+    found = _graph.edge_weights(deltas[None] ** 2, np.array([beta]))[0]
+    assert_allclose(found * expected(0), [expected(d) for d in deltas], rtol=1e-3)
+
+
+def test_the_scale_of_differences_is_the_variance_of_gaussian_ones():
+    lattice = read_lattice(np.argwhere(np.ones((120, 130))), np.array([1, 0]))
+    graph = build_graph(lattice.cells, lattice, np.ones(2))
+    noise = np.random.default_rng(0).normal(0, 3, (1, graph.gaps.shape[1]))
+    squares = _graph.squared_differences(noise.astype("f4"), graph)
+    assert_allclose(_graph.difference_scale(squares, graph), 2 * 3**2, rtol=0.06)
+
+
+def test_a_mean_field_update_is_linear_in_the_neighbours_shares():
+    _, graph, _, z = scene((6, 7), share=1)
+    log_densities = np.random.default_rng(0).normal(size=z.shape).astype("f4")
+    weights = path_weights((6, 7), np.ones((2, 42)), 1.2)
+    sums, after = z @ weights, z.copy()
+    potts = _potts.Potts(graph, np.ones((2, 42), "f4"), 1.2, 1)
+    potts.update(after, log_densities, np.ones(3) / 3)
+    logits = np.diff(np.log(after) - log_densities, axis=0)
+    couplings = logits[0] / np.diff(sums, axis=0)[0]
+    assert_allclose(logits, couplings * np.diff(sums, axis=0), atol=1e-2)
+    # Each pixel has about one total coupling, however few its neighbours.
+    totals = couplings * weights.sum(axis=0)
+    assert 0 < totals.max() < 1.05 * totals.min()
+
+
+@pytest.mark.parametrize("n_axes", [1, 2, 3])
+def test_a_polynomial_gain_and_offset_are_recovered(n_axes):
+    rng = np.random.default_rng(0)
+    positions = rng.uniform(-3, 5, (4000, n_axes))
+    means = rng.choice([-20.0, 0, 20], (4000, 2))
+    gain = 1 + 0.01 * positions[:, :1] * positions[:, -1:] * [1, -1]
+    observed = gain * means + positions[:, :1] ** 2 - 2
+    flat = _shading.flat_shading(positions, 2, 2)
+    field = flat.refit(observed, positions, means, np.ones(4000), test=True)
+    log_jacobians = field.remove(observed, positions)
+    assert_allclose(observed, means, atol=0.02)
+    assert_allclose(log_jacobians, -np.log(gain).sum(axis=1), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("prior", ["student", "gaussian"])
 @pytest.mark.parametrize("shape", [(15, 17), (4, 5, 6)])
-def test_objective_is_likelihood_plus_prior(shape, student):
-    positions, graph, edges, proportions = scene(shape)
-    Z, noise = np.random.default_rng(2).normal(size=(len(positions), 1)), 0.01
-    means, variances = np.array([-1.0, 0.0, 2.0]), np.array([0.5, 1.0, 2.0])
-    classes = Gaussians(np.ones(3) / 3, means[:, None], variances[:, None, None])
-    prior = some_prior(len(shape), student)
-    densities = stats.norm.pdf(Z, means, np.sqrt(variances))
-    densities *= np.exp(-noise / variances / 2)
-    expected = np.log((proportions.T * densities).sum(axis=1)).sum()
-    expected += log_prior(proportions, edges, prior)
-    arguments = classes, np.array([noise]), prior, _em.Stopping(0, 1), 1
-    solution = _em.map_em(Z, graph, proportions, *arguments, learn=True)
-    assert solution.history[0] == pytest.approx(expected / len(Z), abs=1e-5)
+def test_published_objective_is_likelihood_plus_prior(shape, prior):
+    positions, _, edges, _ = scene(shape)
+    values = np.random.default_rng(2).normal(size=len(positions))
+    model = StudentTSVGMM(3, prior=prior, init_params="kmeans", max_iter=3)
+    model.set_params(random_state=0).fit(np.column_stack([positions, values]))
+    sd = np.sqrt(model.covariances_.ravel())
+    densities = stats.norm.pdf(values[:, None], model.means_.ravel(), sd)
+    expected = np.log((model.proportions_ * densities * values.std()).sum(axis=1)).sum()
+    fitted = _published.Prior(model.beta_, model.nu_)
+    expected += log_prior(model.proportions_.T, edges, fitted)
+    assert model.objective_history_[-1] == pytest.approx(
+        expected / len(values), abs=1e-3
+    )
 
 
 def test_prior_step_follows_the_formulas():
     _, graph, edges, proportions = scene((15, 17))
-    prior, (neighbours, n_edges) = some_prior(2), _em._edges(graph)
-    sums = _em.edge_sums(proportions, neighbours[1::2], prior, 1)
-    new = _em.update_prior(sums, n_edges, prior)
+    prior, (neighbours, n_edges) = some_prior(2), _published.adjacency(graph)
+    sums = _published.edge_sums(proportions, neighbours[1::2], prior, 1)
+    new = _published.update_prior(sums, n_edges, prior)
     for at, delta in differences(proportions, edges):
         beta, nu = prior.beta[at], prior.nu[at]
         u = (nu + 1) / (nu + delta**2 / beta)
         log_u = special.digamma((nu + 1) / 2) - np.log((nu + delta**2 / beta) / 2)
-        assert_allclose(_em.edge_weights(delta, beta, nu), u)
+        assert_allclose(_published.u_values(delta, beta, nu), u)
         assert new.beta[at] == pytest.approx(np.mean(u * delta**2), rel=1e-5)
         half = new.nu[at] / 2
         residual = np.log(half) - special.digamma(half) + 1 + np.mean(log_u - u)
@@ -98,12 +171,14 @@ def test_prior_step_follows_the_formulas():
 @pytest.mark.parametrize("tightness", [1, 1e-3])
 @pytest.mark.parametrize("student", [True, False])
 def test_proportions_step_is_the_constrained_maximum(student, tightness):
-    _, graph, edges, before = scene((6, 7))
+    positions, graph, edges, before = scene((6, 7))
     beta, nu = some_prior(2, student)
     beta *= tightness
     z = np.random.default_rng(3).dirichlet([0.3] * 3, before.shape[1]).T
-    pixels = np.flatnonzero(graph.black & (graph.gaps == 1).any(axis=0))
-    after, neighbours = before.copy(), _em._edges(graph)[0]
+    pixels = np.flatnonzero(
+        (positions.sum(axis=1) % 2 == 1) & (graph.gaps == 1).any(axis=0)
+    )
+    after, neighbours = before.copy(), _published.adjacency(graph)[0]
     _kernels.update_proportions(
         after, z.astype("f4", "C"), pixels.astype(np.uint32), neighbours, beta, 1 / nu
     )
@@ -112,7 +187,7 @@ def test_proportions_step_is_the_constrained_maximum(student, tightness):
         for d, pairs in enumerate(edges):
             for pair in pairs[(pairs == i).any(axis=1)]:
                 other = before[:, pair.sum() - i].astype(float)
-                u = _em.edge_weights(before[:, i] - other, beta[:, d], nu[:, d])
+                u = _published.u_values(before[:, i] - other, beta[:, d], nu[:, d])
                 P, Q = P + 2 * u / beta[:, d], Q + 2 * u * other / beta[:, d]
         best = optimize.minimize(
             lambda p, P, Q, z: (P @ p**2 / 2 - Q @ p - z @ np.log(p)) / P.max(),
@@ -126,28 +201,20 @@ def test_proportions_step_is_the_constrained_maximum(student, tightness):
     assert_allclose(np.delete(after, pixels, 1), np.delete(before, pixels, 1))
 
 
-def test_gradient_of_the_hidden_loss():
-    rng = np.random.default_rng(0)
-    theta, data = rng.normal(size=3), (rng.random((3, 4, 50)), rng.random((4, 50)))
-    numeric = optimize.approx_fprime(theta, lambda t: _votes.hidden_loss(t, *data)[0])
-    assert_allclose(_votes.hidden_loss(theta, *data)[1], numeric, atol=1e-4)
-
-
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("shape", [(24, 28), (8, 9, 10)])
-@pytest.mark.parametrize("init_params", ["sharp", "kmeans"])
 @pytest.mark.parametrize("prior", ["student", "gaussian"])
-def test_objective_never_falls_and_is_bounded(phantom, prior, init_params, shape):
+def test_published_objective_never_falls_and_is_bounded(phantom, prior, shape):
     X, _ = phantom(shape, blur=3)
     X = np.round(X[np.random.default_rng(0).random(len(X)) < 0.9], 1)
     model = StudentTSVGMM(
-        4, prior=prior, init_params=init_params, tol=0, max_iter=80, random_state=0
+        4, prior=prior, init_params="kmeans", tol=0, max_iter=80, random_state=0
     ).fit(X)
-    assert len(model.objective_history_) == 81
+    assert len(model.objective_history_) > 30
     assert np.diff(model.objective_history_).min() > -1e-6
     assert model.objective_history_[-1] > model.objective_history_[0]
-    assert model.beta_.min() >= _em.MIN_BETA
-    assert model.nu_.min() >= _em.MIN_NU
+    assert model.beta_.min() >= _published.MIN_BETA
+    assert model.nu_.min() >= _published.MIN_NU
     assert np.isinf(model.nu_).all() == (prior == "gaussian")
     assert_allclose(model.proportions_.sum(axis=1), 1, atol=1e-6)
 

@@ -1,20 +1,28 @@
-"""MAP-EM: raise the likelihood plus the prior on differences of proportions."""
+"""The model of Sfikas, Nikou and Galatsanos (2008) as published.
+
+MAP-EM raises the likelihood plus a prior on the differences between the proportions of
+adjacent pixels.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import digamma, gammaln
 
+from sklearn_mgmm._gaussian._density import weighted_statistics
+from sklearn_mgmm._gaussian._em import EMResult, run_em
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.spatial import _kernels
 from sklearn_mgmm.spatial._classes import (
-    fill_densities,
-    fill_posterior,
+    FLOOR,
+    estimate_classes,
+    log_density_maps,
     over_pixels,
-    refit,
+    softmax,
 )
 from sklearn_mgmm.spatial._graph import Graph
+from sklearn_mgmm.spatial._input import Settings
 
 # Flat proportions would send β and ν to 0 and the objective to infinity.
 MIN_BETA = 1e-5
@@ -28,46 +36,18 @@ class Prior(NamedTuple):
     nu: Array  # (n_components, n_axes)
 
 
-class Stopping(NamedTuple):
-    """When to stop, and whether to print progress."""
-
-    tol: float
-    max_iter: int
-    verbose: bool = False
-
-    def reached(self, history: list[float], n_terms: float) -> bool:
-        """Report the latest objective, and say whether it has stopped rising."""
-        if self.verbose:
-            print(f"Iteration {len(history) - 1}: objective {history[-1]:.5f}")
-        gain = history[-1] - history[-2] if len(history) > 1 else np.inf
-        return abs(gain) < self.tol * n_terms
-
-
-class Solution(NamedTuple):
-    """The result of EM."""
-
-    classes: Gaussians
-    prior: Prior
-    history: Array  # (n_iter + 1,), the objective per pixel
-    converged: bool
+_Parameters = tuple[Gaussians, Prior]
+_Expectation = tuple[Array, Array]  # the responsibilities, and ``edge_sums``
 
 
 def tightest_prior(shape: tuple[int, int], *, student: bool) -> Prior:
-    """Put β and ν at their bounds, where EM takes them anyway from a sharp start."""
+    """Put β and ν at their bounds, where flat regions with sharp borders take them."""
     return Prior(
         np.full(shape, MIN_BETA), np.full(shape, MIN_NU if student else np.inf)
     )
 
 
-def mean_squares(proportions: Array, graph: Graph) -> Array:
-    """Return the mean squared differences: the β that a rough start needs."""
-    neighbours, n_edges = _edges(graph)
-    gaussian = tightest_prior((len(proportions), len(n_edges)), student=False)
-    sums = edge_sums(proportions, neighbours[1::2], gaussian, 1)
-    return update_prior(sums, n_edges, gaussian).beta
-
-
-def _edges(graph: Graph) -> tuple[Array, Array]:
+def adjacency(graph: Graph) -> tuple[Array, Array]:
     """Return each pixel's adjacent pixels, or else itself, and the edges by axis."""
     adjacent = graph.gaps == 1
     own = np.arange(adjacent.shape[1], dtype=np.uint32)
@@ -78,38 +58,55 @@ def _edges(graph: Graph) -> tuple[Array, Array]:
 def map_em(
     Z: Array,
     graph: Graph,
-    proportions: Array,
+    black: Array,
     classes: Gaussians,
     noise: Array,
-    prior: Prior,
-    stopping: Stopping,
-    n_jobs: int | None,
-    *,
-    learn: bool,
-) -> Solution:
-    """Improve ``proportions`` in place, and with ``learn`` the classes and prior."""
-    neighbours, n_edges = _edges(graph)
+    settings: Settings,
+) -> tuple[Array, EMResult[_Parameters, _Expectation]]:
+    """Start from the responsibilities of ``classes``; return the proportions too."""
+    n_jobs, (neighbours, n_edges) = settings.n_jobs, adjacency(graph)
     # A pixel with no edge has only itself to learn from, so it keeps its start.
     linked = (graph.gaps == 1).any(axis=0)
-    colours = [
-        np.flatnonzero(linked & colour).astype(np.uint32)
-        for colour in (graph.black, ~graph.black)
-    ]
-    z = np.empty_like(proportions)
-    history: list[float] = []
-    while True:
-        peaks = fill_densities(Z, classes, noise, z, n_jobs)
-        peaks += fill_posterior(proportions, z, z, n_jobs)
+    colours = [np.flatnonzero(linked & c).astype(np.uint32) for c in (black, ~black)]
+
+    proportions = log_density_maps(Z, classes, noise, n_jobs)
+    proportions += np.log(classes.weights)[:, None]
+    softmax(proportions)
+    np.maximum(proportions, FLOOR, out=proportions)
+    shape = (len(proportions), len(n_edges))
+    gaussian = tightest_prior(shape, student=False)
+    squares = edge_sums(proportions, neighbours[1::2], gaussian, n_jobs)
+    nu = tightest_prior(shape, student=settings.student).nu
+    start = Prior(update_prior(squares, n_edges, gaussian).beta, nu)
+
+    def e_step(parameters: _Parameters) -> tuple[float, _Expectation]:
+        classes, prior = parameters
+        z = log_density_maps(Z, classes, noise, n_jobs)
+
+        def run(task: slice) -> float:
+            z[:, task] += np.log(proportions[:, task])
+            return softmax(z[:, task]).sum(dtype=np.float64)
+
+        log_likelihood = sum(over_pixels(run, z.shape, n_jobs))
         sums = edge_sums(proportions, neighbours[1::2], prior, n_jobs)
-        history.append((peaks.sum() + log_prior(sums, n_edges, prior)) / len(Z))
-        converged = stopping.reached(history, len(z) * len(neighbours))
-        if converged or len(history) > stopping.max_iter:
-            return Solution(classes, prior, np.array(history), converged)
-        if learn:
-            classes = refit(Z, z, noise, classes, n_jobs)
-            prior = update_prior(sums, n_edges, prior)
+        return (log_likelihood + log_prior(sums, n_edges, prior)) / len(Z), (z, sums)
+
+    def m_step(parameters: _Parameters, expectation: _Expectation) -> _Parameters:
+        (classes, prior), (z, sums) = parameters, expectation
+        statistics = weighted_statistics(Z, z, n_jobs)
+        prior = update_prior(sums, n_edges, prior)
         for pixels in colours:
             _update_colour(proportions, z, pixels, neighbours, prior, n_jobs)
+        return estimate_classes(statistics, noise, settings.plain_type, classes), prior
+
+    return proportions, run_em(
+        (classes, start),
+        e_step,
+        m_step,
+        tol=settings.tol * len(proportions) * len(neighbours),
+        max_iter=settings.max_iter,
+        verbose=settings.verbose,
+    )
 
 
 def _update_colour(
@@ -169,14 +166,14 @@ def update_prior(sums: Array, n_edges: Array, prior: Prior) -> Prior:
         return Prior(beta, nu)
     mean_u = (nu + 1 - squares / prior.beta) / nu  # as u (ν + δ² / β) = ν + 1
     mean_log_u = digamma((nu + 1) / 2) - np.log(nu / 2) - logs
-    low, high = np.full_like(nu, MIN_NU), np.full_like(nu, MAX_NU)
-    for _ in range(40):
-        middle = (low + high) / 2
-        rising = np.log(middle / 2) - digamma(middle / 2) + 1 + mean_log_u > mean_u
-        low, high = np.where(rising, middle, low), np.where(rising, high, middle)
-    return Prior(beta, np.ascontiguousarray(np.where(n_edges > 0, low, nu)))
+    # ν solves ln(ν / 2) - ψ(ν / 2) = mean(u - ln u) - 1, whose left side falls with ν.
+    halves = np.geomspace(MAX_NU, MIN_NU, 4096) / 2
+    roots = np.interp(
+        mean_u - mean_log_u - 1, np.log(halves) - digamma(halves), 2 * halves
+    )
+    return Prior(beta, np.ascontiguousarray(np.where(n_edges > 0, roots, nu)))
 
 
-def edge_weights(differences: Array, beta: Array, nu: Array) -> Array:
+def u_values(differences: Array, beta: Array, nu: Array) -> Array:
     """Return u, the expected precision of each difference relative to 1 / β."""
     return (1 + 1 / nu) / (1 + differences**2 / (nu * beta))

@@ -1,0 +1,196 @@
+"""EM for the classes and the shading under the Potts prior, and inference with them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_mgmm._gaussian._density import weighted_statistics
+from sklearn_mgmm._gaussian._em import EMResult, run_em
+from sklearn_mgmm._gaussian._moments import Gaussians
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.spatial._classes import EMPTY, estimate_classes, log_density_maps
+from sklearn_mgmm.spatial._graph import (
+    GUIDE_RADIUS,
+    Blur,
+    Graph,
+    as_maps,
+    edge_weights,
+    guide_differences,
+    interior,
+)
+from sklearn_mgmm.spatial._potts import Potts, estimate_radius, max_radius
+from sklearn_mgmm.spatial._sample import Sample
+from sklearn_mgmm.spatial._shading import Shading, flat_shading
+
+# The radius falls from its greatest in this many rounds. Further rounds would let the
+# noise that is left in the labels shrink it without end.
+_RADIUS_ROUNDS = 3
+# The log-density of a class that a seed rules out.
+_RULED_OUT = -1e20
+# Another image's exposure and shading get this many iterations from each start, and a
+# start other than the fitted exposure must gain this many nats a pixel.
+_ADAPT_TOL, _ADAPT_ITERATIONS, _ADAPT_GAIN = 1e-3, 30, 0.1
+
+
+class Parameters(NamedTuple):
+    """What EM learns."""
+
+    classes: Gaussians
+    fields: list[Shading]  # one for each image of the sample
+
+
+class Problem(NamedTuple):
+    """What EM holds fixed."""
+
+    sample: Sample
+    u: Array  # (n_axes, n_pixels), the weights of the edges
+    weights: Array  # (n_pixels,), in the M-step
+    noise: Array
+    covariance_type: str | None  # None leaves the classes as they are
+    shrinkage: float
+    test_shading: bool
+    forbidden: tuple[Array, Array] | None  # the (class, pixel) that seeds rule out
+    n_jobs: int | None
+
+    def log_densities(self, parameters: Parameters) -> tuple[Array, Array]:
+        """Return the corrected pixels, and their log-densities as maps."""
+        Z, log_jacobians = self.sample.corrected(parameters.fields)
+        maps = log_density_maps(Z, parameters.classes, self.noise, self.n_jobs)
+        maps += log_jacobians.astype(np.float32)
+        if self.forbidden is not None:
+            maps[self.forbidden] = _RULED_OUT
+        return Z, maps
+
+    def m_step(
+        self, parameters: Parameters, expectation: tuple[Array, Array]
+    ) -> Parameters:
+        """Refit the classes and then the shading, given corrected pixels and z."""
+        (classes, fields), (Z, z), sample = parameters, expectation, self.sample
+        if self.covariance_type is not None:
+            statistics = weighted_statistics(Z, z * self.weights, self.n_jobs)
+            classes = estimate_classes(
+                statistics, self.noise, self.covariance_type, classes, self.shrinkage
+            )
+            shares = z.sum(axis=1, dtype=np.float64) + EMPTY
+            classes = classes._replace(weights=shares / shares.sum())
+        if fields[0].coefficients.size:
+            fields = [
+                field.refit(
+                    sample.Z[rows],
+                    sample.positions[rows],
+                    classes.means[z[:, rows].argmax(axis=0)],
+                    self.weights[rows],
+                    test=self.test_shading,
+                )
+                for field, rows in sample.zip(fields)
+            ]
+        return Parameters(classes, fields)
+
+    def learn_radius(self, parameters: Parameters) -> tuple[Parameters, float]:
+        """Label, refit and measure the borders in turn, from a large radius down."""
+        radius = max_radius(self.sample.graph)
+        for _ in range(_RADIUS_ROUNDS):
+            potts = Potts(self.sample.graph, self.u, radius, self.n_jobs)
+            Z, maps = self.log_densities(parameters)
+            z = potts.start(maps)
+            potts.update(z, maps, parameters.classes.weights)
+            parameters = self.m_step(parameters, (Z, z))
+            labels = z.argmax(axis=0)
+            residuals = as_maps(Z - parameters.classes.means[labels])
+            radius = estimate_radius(labels, residuals, self.sample.graph)
+        return parameters, radius
+
+    def solve(
+        self,
+        start: Parameters,
+        radius: float,
+        tol: float,
+        max_iter: int,
+        verbose: bool = False,
+    ) -> EMResult[Parameters, tuple[Array, Array]]:
+        """Run EM, with one mean-field update for each E-step."""
+        potts = Potts(self.sample.graph, self.u, radius, self.n_jobs)
+        z = potts.start(self.log_densities(start)[1])
+
+        def e_step(parameters: Parameters) -> tuple[float, tuple[Array, Array]]:
+            Z, maps = self.log_densities(parameters)
+            energies = potts.update(z, maps, parameters.classes.weights)
+            return np.average(energies.astype(float), weights=self.weights), (Z, z)
+
+        return run_em(
+            start, e_step, self.m_step, tol=tol, max_iter=max_iter, verbose=verbose
+        )
+
+
+def shading_from_pairs(
+    sample: Sample, fields: list[Shading], u: Array, n_jobs: int | None
+) -> list[Shading]:
+    """Estimate each image's field with no classes."""
+    smooth = Blur(sample.graph, GUIDE_RADIUS, u, n_jobs).mean(as_maps(sample.Z)).T
+    weights = interior(u, sample.graph)
+    return [
+        field.from_pairs(smooth[rows], sample.positions[rows], weights[rows])
+        for field, rows in sample.zip(fields)
+    ]
+
+
+class Inference(NamedTuple):
+    """All that a fit hands on to other pixels."""
+
+    classes: Gaussians
+    noise: Array
+    radius: float
+    edge_scale: Array  # (n_axes,), β; infinite for edges of equal weight
+    spacing: Array
+    degree: int  # of the shading
+    test_shading: bool
+    n_jobs: int | None
+
+    def edge_weights(self, Z: Array, graph: Graph, seen: Array | None = None) -> Array:
+        """Return u for the edges of some corrected pixels."""
+        squares = guide_differences(as_maps(Z), graph, self.n_jobs, seen)
+        return edge_weights(squares, self.edge_scale)
+
+    def log_densities(self, Z: Array) -> Array:
+        """Return the log-densities of corrected pixels, as maps."""
+        return log_density_maps(Z, self.classes, self.noise, self.n_jobs)
+
+    def proportions(self, log_densities: Array, graph: Graph, u: Array) -> Array:
+        """Return the prior probabilities of the classes at each pixel."""
+        potts = Potts(graph, u, self.radius, self.n_jobs)
+        return potts.proportions(log_densities, self.classes.weights)
+
+    def shading(self, sample: Sample) -> Shading:
+        """Fit the exposure and shading of one image, with the classes fixed."""
+        flat = flat_shading(sample.positions, sample.Z.shape[1], self.degree)
+        if not flat.coefficients.size:
+            return flat
+        u = self.edge_weights(sample.Z, sample.graph)
+        weights = interior(u, sample.graph)
+        problem = Problem(
+            sample,
+            u,
+            weights,
+            self.noise,
+            None,
+            0.0,
+            self.test_shading,
+            None,
+            self.n_jobs,
+        )
+        starts = [flat]
+        for field in flat, *shading_from_pairs(sample, [flat], u, self.n_jobs):
+            coefficients = field.coefficients.copy()
+            coefficients[0, :, 0] += sample.corrected([field])[0].mean(axis=0)
+            coefficients[0, :, 0] -= self.classes.weights @ self.classes.means
+            starts.append(field._replace(coefficients=coefficients))
+        best, bar = flat, -np.inf
+        for field in starts:
+            start = Parameters(self.classes, [field])
+            result = problem.solve(start, self.radius, _ADAPT_TOL, _ADAPT_ITERATIONS)
+            if result.history[-1] > bar:
+                best, bar = (
+                    result.parameters.fields[0],
+                    result.history[-1] + _ADAPT_GAIN,
+                )
+        return best

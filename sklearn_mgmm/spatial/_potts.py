@@ -1,0 +1,128 @@
+"""A Potts prior on the labels, solved in the mean-field approximation.
+
+The prior logit of a class at a pixel is a coupling times the class's share of the
+pixel's neighbourhood. One number, the radius of that neighbourhood, sets both.
+"""
+
+import numpy as np
+
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.spatial._classes import FLOOR, over_pixels, softmax
+from sklearn_mgmm.spatial._graph import GUIDE_RADIUS, Blur, Graph, squared_differences
+
+# If labels are drawn afresh at a rate q a pixel, the radius is RADIUS_PER_RUN / q and
+# the coupling is _COUPLING · ln(1 / q). Chosen on phantoms and a brain volume.
+RADIUS_PER_RUN = 0.16
+_COUPLING = 4.5
+# The most, in pixels, before grain. A volume has neighbours to spare.
+_MAX_RADIUS, _MAX_RADIUS_IN_VOLUME = 2.0, 0.7
+# Noise with grain averages out slowly, so the radius grows by this times its squared
+# correlation.
+_GRAIN_FACTOR = 0.6
+# This weight of imaginary neighbours keeps an isolated pixel near the global weights.
+_PSEUDO_COUNT = 0.1
+# When log-densities are pooled, no pixel speaks against a class by more than this.
+_POOLED_NATS = 4.6
+_SWEEPS = 3
+# The weight of a pixel this many radii away is under 2% of a near one's.
+_REACH = 4
+
+
+class Potts:
+    """The prior of one image, given the radius and the weights of its edges."""
+
+    def __init__(
+        self, graph: Graph, u: Array, radius: float, n_jobs: int | None
+    ) -> None:
+        radius = max(radius, RADIUS_PER_RUN)
+        self._rate, self._n_jobs = RADIUS_PER_RUN / radius, n_jobs
+        self._blur = Blur(graph, radius, u, n_jobs)
+        coupling = np.float32(-_COUPLING * np.log(self._rate))
+        self._factor = coupling / (self._blur.total + np.float32(_PSEUDO_COUNT))
+
+    def start(self, log_densities: Array) -> Array:
+        """Return first responsibilities, from pooled log-densities.
+
+        In heavy noise, those of single pixels would lead to the wrong classes.
+        """
+        z = log_densities - log_densities.max(axis=0)
+        self._blur.others(np.maximum(z, -_POOLED_NATS, out=z), z)
+
+        def run(task: slice) -> None:
+            logits = z[:, task] * self._factor[task] + log_densities[:, task]
+            softmax(logits)
+            z[:, task] = logits
+
+        over_pixels(run, z.shape, self._n_jobs)
+        return z
+
+    def update(self, z: Array, log_densities: Array, weights: Array) -> Array:
+        """Update all of ``z`` in place; return each pixel's negative free energy."""
+        sums, energies = self._blur.others(z), np.empty(z.shape[1], np.float32)
+        bias = self._bias(weights)
+
+        def run(task: slice) -> None:
+            logits = sums[:, task] * self._factor[task]
+            pairs = np.einsum("kn,kn->n", logits, z[:, task]) / 2
+            logits += log_densities[:, task]
+            logits += bias
+            energies[task] = softmax(logits) - pairs
+            z[:, task] = logits
+
+        over_pixels(run, z.shape, self._n_jobs)
+        return energies
+
+    def proportions(self, log_densities: Array, weights: Array) -> Array:
+        """Return the prior probabilities, once the mean field has settled."""
+        z = self.start(log_densities)
+        for _ in range(_SWEEPS):
+            self.update(z, log_densities, weights)
+        self._blur.others(z, z)
+
+        def run(task: slice) -> None:
+            logits = z[:, task] * self._factor[task] + self._bias(weights)
+            softmax(logits)
+            z[:, task] = np.maximum(logits, FLOOR)
+
+        over_pixels(run, z.shape, self._n_jobs)
+        return z
+
+    def _bias(self, weights: Array) -> Array:
+        """The global weights count as far as labels are drawn afresh."""
+        return (self._rate * np.log(weights)).astype(np.float32)[:, None]
+
+
+def max_radius(graph: Graph) -> float:
+    """Return the most that white noise gets."""
+    return _MAX_RADIUS_IN_VOLUME if len(graph.spacing) == 3 else _MAX_RADIUS
+
+
+def estimate_radius(labels: Array, residuals: Array, graph: Graph) -> float:
+    """Choose the radius from how often the label changes between neighbours."""
+    changes = length = 0.0
+    for previous, gaps, step in zip(
+        graph.neighbours[::2], graph.gaps[::2], graph.spacing, strict=True
+    ):
+        # A long step may cross two borders and show none, so it counts for less.
+        changes += np.count_nonzero(labels != labels.take(previous)) / step**2
+        length += gaps.sum() / step
+    shares = np.bincount(labels) / len(labels)
+    by_chance = length * (1 - shares @ shares)
+    radius = RADIUS_PER_RUN * by_chance / changes if changes else np.inf
+    widening = 1 + _GRAIN_FACTOR * _grain(labels, residuals, graph) ** 2
+    return float(min(radius, max_radius(graph)) * widening)
+
+
+def _grain(labels: Array, residuals: Array, graph: Graph) -> float:
+    """Return the correlation of the residuals of neighbours within regions."""
+    previous = graph.neighbours[::2]
+    inside = (labels == labels[previous]) & (graph.gaps[::2] > 0)
+    norms = np.einsum("dn,dn->n", residuals, residuals)
+    apart = np.sum(squared_differences(residuals, graph), where=inside, dtype=float)
+    total = np.sum(norms + norms[previous], where=inside, dtype=float)
+    return max(1 - apart / total, 0.0) if total else 0.0
+
+
+def reach(radius: float) -> int:
+    """Return the distance in pixels beyond which a pixel hardly ever moves a label."""
+    return int(np.ceil(_REACH * (radius + GUIDE_RADIUS))) if radius else 0

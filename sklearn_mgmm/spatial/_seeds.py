@@ -1,0 +1,72 @@
+"""From a few marked pixels to the appearances of the user's classes."""
+
+import numpy as np
+
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.spatial._partition import Partitions, choose_number
+
+# One more cluster must sort this share of the seeds better.
+_PURITY_PER_CLUSTER = 0.01
+# A class has an appearance in a cluster if it has this share of the seeds there.
+_LEAST_SHARE = 0.25
+# Together the seeds weigh as much as the other pixels, but each no more than this many.
+_MOST_WEIGHT = 50
+
+
+def number_for_seeds(partitions: Partitions, seeds: Array) -> int:
+    """Return the natural number of clusters, or more if the seeds need them."""
+
+    def merit(k: int) -> float:
+        table = _table(partitions[k].labels, seeds)
+        return table.max(axis=1).sum() / table.sum() - _PURITY_PER_CLUSTER * k
+
+    least = choose_number(partitions)
+    return max((k for k in partitions if k >= least), key=merit, default=1)
+
+
+def split_by_seeds(Z: Array, labels: Array, seeds: Array) -> tuple[Array, Array]:
+    """Turn clusters into appearances; return each pixel's, and the class of each.
+
+    A cluster that several classes share is cut by nearness to their seeds in it. One
+    with no seed joins the class whose seeds are most like it.
+    """
+    table = _table(labels, seeds)
+    kept = table > _LEAST_SHARE * table.sum(axis=1, keepdims=True)
+    kept[table.argmax(axis=0), np.arange(table.shape[1])] = True
+    pairs = np.argwhere(kept)
+    means = np.array([Z[(labels == k) & (seeds == c)].mean(axis=0) for k, c in pairs])
+    appearances, owners = np.empty_like(labels), list(pairs[:, 1])
+    for cluster in np.unique(labels):
+        rows, own = labels == cluster, np.flatnonzero(pairs[:, 0] == cluster)
+        if len(own):
+            distances = [((Z[rows] - mean) ** 2).sum(axis=1) for mean in means[own]]
+            appearances[rows] = own[np.argmin(distances, axis=0)]
+        else:
+            nearest = ((means - Z[rows].mean(axis=0)) ** 2).sum(axis=1).argmin()
+            appearances[rows] = len(owners)
+            owners.append(owners[nearest])
+    for number, (cluster, owner) in enumerate(pairs):
+        appearances[(labels == cluster) & (seeds == owner)] = number
+    return appearances, np.array(owners)
+
+
+def seed_weights(seeds: Array) -> Array:
+    """Return the weight of each pixel in the M-step."""
+    marked = seeds >= 0
+    weight = min(len(seeds) / np.count_nonzero(marked), _MOST_WEIGHT)
+    return np.where(marked, weight, 1).astype(np.float32)
+
+
+def forbidden(seeds: Array, owners: Array) -> tuple[Array, Array]:
+    """Return the indices (appearance, pixel) that the seeds rule out."""
+    marked = np.flatnonzero(seeds >= 0)
+    appearances, places = np.nonzero(owners[:, None] != seeds[marked])
+    return appearances, marked[places]
+
+
+def _table(labels: Array, seeds: Array) -> Array:
+    """Count the seeds of each class (columns) in each cluster (rows)."""
+    marked = seeds >= 0
+    table = np.zeros((labels.max() + 1, seeds.max() + 1))
+    np.add.at(table, (labels[marked], seeds[marked]), 1)
+    return table
