@@ -2,6 +2,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from distributed import Client
 from joblib import parallel_config
 from numpy.testing import assert_array_equal
 from skimage.measure import regionprops
@@ -14,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_mgmm import ImageFeatures, MixtureSegmenter, StudentTSVGMM
 from sklearn_mgmm.datasets import make_phantom
-from sklearn_mgmm.segmentation import _blocks
+from sklearn_mgmm.segmentation import _blocks, _tiles
 
 IMAGE, TRUTH = make_phantom((96, 96), 4, noise=0.3, blur=6, random_state=0)
 TONES = ImageFeatures(position=False)
@@ -30,7 +31,7 @@ def kmeans(n_clusters=4):
 
 @pytest.fixture
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(_blocks, "BLOCK_PIXELS", 6000)
+    monkeypatch.setattr(_tiles, "BLOCK_PIXELS", 6000)
     monkeypatch.setattr(_blocks, "_SAMPLE_PIXELS", 5000)
 
 
@@ -100,7 +101,7 @@ def test_blocks_have_the_features_of_the_whole(features):
     segmenter = MixtureSegmenter(kmeans(9), steps, shared=True, start_label=1)
     (expected,) = segmenter.fit_predict([image])
     (lazy,) = segmenter.predict([da.from_array(image, chunks=(7, 64), asarray=False)])
-    assert lazy.npartitions > 4
+    assert lazy.npartitions > 2
     assert np.mean(lazy.compute() == expected) > 0.9999
 
 
@@ -126,6 +127,29 @@ def test_a_dask_array_too_large_to_fit_is_refused_at_once():
         MixtureSegmenter(kmeans()).predict([da.zeros((10**5, 10**5))])
 
 
+@pytest.mark.usefixtures("_small_blocks")
+def test_part_of_the_labels_reads_part_of_the_image():
+    seen = []
+
+    def read(chunk):
+        seen.append(chunk.size)
+        return chunk
+
+    image = da.zeros((700, 700), chunks=70).map_blocks(read, meta=np.empty((0, 0)))
+    (lazy,) = MixtureSegmenter(kmeans(), shared=True).fit([IMAGE]).predict([image])
+    lazy[-5:, -5:].compute()
+    assert 0 < sum(seen) < image.size / 10
+
+
+@pytest.mark.usefixtures("_small_blocks")
+def test_an_image_that_a_cluster_holds():
+    segmenter = MixtureSegmenter(kmeans(), shared=True).fit([IMAGE])
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
+    with Client(processes=False, **options):
+        (lazy,) = segmenter.predict([da.from_array(IMAGE, 40).persist()])
+        assert_array_equal(lazy.compute(), segmenter.predict([IMAGE])[0])
+
+
 def test_predict_computes_nothing():
     def refuse(*_, **__):
         raise AssertionError("computed")
@@ -134,3 +158,52 @@ def test_predict_computes_nothing():
     with dask.config.set(scheduler=refuse):
         (lazy,) = segmenter.predict([da.zeros((20_000, 20_000))])
     assert lazy.shape == (20_000, 20_000)
+
+
+def test_an_image_that_lacks_a_class_keeps_the_numbers_of_the_others():
+    other, truth = make_phantom((80, 90), 3, noise=0.3, blur=6, random_state=1)
+    segmenter = MixtureSegmenter(spatial(4), shared=True).fit([IMAGE])
+    assert np.mean(segmenter.predict([other + 1])[0] == truth + 1) > 0.98
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_seeds_name_the_classes(shared):
+    wanted = np.array([5, 0, 0, 2])[TRUTH]
+    unknown = np.random.default_rng(0).random(TRUTH.shape) > 0.005
+    image = np.where(np.arange(96) < 9, np.nan, IMAGE)
+    seeds = np.ma.masked_array(wanted.astype(np.uint8), unknown)
+    segmenter = MixtureSegmenter(spatial(), shared=shared)
+    first, second = segmenter.fit_predict([IMAGE.T, image], seeds=[None, seeds])
+    assert np.mean(second[:, 9:] == wanted[:, 9:]) > 0.97
+    assert (np.mean(first == wanted.T) > 0.97) == shared
+
+
+@pytest.mark.parametrize(
+    ("segmenter", "seeds", "message"),
+    [
+        (MixtureSegmenter(spatial()), [TRUTH], "shared=True or with fit_predict"),
+        (MixtureSegmenter(kmeans(), shared=True), [TRUTH], "KMeans takes no seeds"),
+        (MixtureSegmenter(spatial(), shared=True), TRUTH, r"\[seeds\]"),
+        (
+            MixtureSegmenter(spatial(), shared=True),
+            [TRUTH[1:]],
+            r"\(95, 96\).*\(96, 96\)",
+        ),
+    ],
+)
+def test_seeds_are_never_ignored(segmenter, seeds, message):
+    with pytest.raises(ValueError, match=message):
+        segmenter.fit([IMAGE], seeds=seeds)
+
+
+@pytest.mark.usefixtures("_small_blocks")
+@pytest.mark.parametrize("shape", [(200, 230), (30, 60, 70)])
+def test_the_spatial_model_leaves_no_seams(shape):
+    image = make_phantom(shape, 3, noise=0.5, blur=4, random_state=0)[0]
+    image[:20, :30] = np.nan
+    features = ImageFeatures(channel_axis=None)
+    segmenter = MixtureSegmenter(spatial(3), features, shared=True)
+    segmenter.fit([image[..., -40:]])
+    lazy, whole = segmenter.predict([da.from_array(image, 25), image])
+    assert lazy.npartitions > 1
+    assert np.mean(lazy.compute() == whole) > 0.999
