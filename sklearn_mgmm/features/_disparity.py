@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
+from skimage.measure import block_reduce
 
 from sklearn_mgmm._runtime import Array
 
@@ -15,11 +16,13 @@ from sklearn_mgmm._runtime import Array
 _COLOR_CAP = 0.15
 _GRADIENT_CAP = 0.04
 _EDGE_VARIANCE = 0.003
+# Matching costs run from 0 to 1.
 _COLOR_SHARE = 0.3
+_UNMATCHED_COST = 0.6
+# In pixels. The coarse images serve to find the range of disparities.
 _WINDOW = 15
 _COARSE_WINDOW = 7
 _COARSE_WIDTH = 160
-_UNMATCHED_COST = 0.6
 _SMALLEST_PATCH = 100
 
 
@@ -37,7 +40,7 @@ def estimate_disparity(
             f"disparity_range={search} lies outside images {left.shape[1]} pixels wide."
         )
     disparity, consistent = _match(left, right, valid, low, high, _WINDOW)
-    trusted = _drop_specks(disparity, consistent)
+    trusted = _remove_speckles(disparity, consistent)
     return ndimage.median_filter(_fill_occlusions(disparity, trusted), 5)
 
 
@@ -63,17 +66,17 @@ def find_search_range(left: Array, right: Array, valid: Array) -> tuple[int, int
 
 
 def _reduce(image: Array, factor: int) -> Array:
-    height, width = image.shape[0] // factor, image.shape[1] // factor
-    tiles = image[: height * factor, : width * factor].reshape(
-        height, factor, width, factor, *image.shape[2:]
+    """Average blocks, leaving out any partial ones at the far edges."""
+    reduced = block_reduce(image, (factor, factor, 1)[: image.ndim], np.mean)
+    return reduced[: len(image) // factor, : image.shape[1] // factor].astype(
+        np.float32
     )
-    return tiles.mean(axis=(1, 3), dtype=np.float32)
 
 
 def _match(
     left: Array, right: Array, valid: Array, low: int, high: int, window: int
 ) -> tuple[Array, Array]:
-    """Give each left pixel's best disparity, and whether the right image agrees."""
+    """Give each left pixel's best disparity, and its left-right consistency."""
     shape, width = left.shape[:2], left.shape[1]
     smooth = _guided_filter(left, window)
     ours, theirs = _signals(left), _signals(right)
@@ -137,7 +140,7 @@ def _guided_filter(image: Array, window: int) -> Callable[[Array], Array]:
 
 
 def _subpixel(before: Array, best: Array, after: Array) -> Array:
-    """Find the tip of the V through three costs, as an offset from the middle one."""
+    """Fit equiangular lines to three costs, and give the offset of their minimum."""
     rise = np.maximum(before, after) - best
     usable = np.isfinite(rise) & (rise > 0)
     offset = np.zeros(best.shape)
@@ -145,7 +148,7 @@ def _subpixel(before: Array, best: Array, after: Array) -> Array:
     return offset
 
 
-def _drop_specks(disparity: Array, consistent: Array) -> Array:
+def _remove_speckles(disparity: Array, consistent: Array) -> Array:
     """Keep the matches that lie on or beside a large smooth patch."""
     smooth = consistent & (ndimage.morphological_gradient(disparity, size=2) < 2)
     patches, _ = ndimage.label(smooth)

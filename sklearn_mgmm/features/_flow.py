@@ -13,8 +13,8 @@ _ATTACHMENT = 6.0
 _STEEP = 0.4
 # How many pixels the solver spreads an error over, and so how far to look past one.
 _REACH = 4
-# Steep flow is kept if it matches this many times better than theirs.
-_HANDICAP = 3.0
+# Steep flow is kept if it matches this many times better than either layer's.
+_STEEP_COST_RATIO = 3.0
 
 
 def estimate_flow(frame: Array, following: Array) -> Array:
@@ -55,7 +55,7 @@ def _sharpen(frame: Array, following: Array, flow: Array) -> Array:
     steep = np.hypot(*ndimage.morphological_gradient(flow, (1, 3, 3))) > _STEEP
     layers = _fill(flow, ~steep)
     padded = np.pad(layers, [(0,), (_REACH,), (_REACH,)], mode="edge")
-    result, best = flow.copy(), _HANDICAP * mismatch(flow)
+    result, best = flow.copy(), _STEEP_COST_RATIO * mismatch(flow)
     for step in [(1, 1), (0, 1), (2, 1), (1, 0), (1, 2)]:
         top, left = _REACH * np.array(step)
         candidate = padded[:, top : top + len(frame), left : left + frame.shape[1]]

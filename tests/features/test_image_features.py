@@ -206,6 +206,23 @@ def test_bad_input_names_its_cause(params, X, message):
         ImageFeatures(**params).fit_transform(X)
 
 
+def test_a_transformer_stored_in_format_1_reads_as_it_did():
+    def stored(image):
+        state = vars(ImageFeatures().fit([image]))
+        for name in ("data_range", "data_range_", "alpha", "alpha_"):
+            del state[name]
+        features = ImageFeatures.__new__(ImageFeatures)
+        features.__setstate__(state)
+        return features
+
+    ten_bits = np.rint(PHOTO / 255 * 1023).astype(np.uint16)
+    rows = stored(ten_bits).transform([ten_bits])
+    np.testing.assert_allclose(rows, ImageFeatures().transform([PHOTO]), atol=0.2)
+    bands, opaque = (np.dstack([PHOTO, PHOTO[..., 0] | bits]) for bits in (0, 255))
+    assert stored(bands).transform([opaque]).shape[1] == 6
+    assert stored(opaque).transform([opaque]).shape[1] == 5
+
+
 def test_columns_must_be_those_of_fit():
     with pytest.raises(ValueError, match="was fitted on"):
         ImageFeatures().fit([PHOTO]).transform([PHOTO[..., 0]])
