@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
+from xml.etree import ElementTree
 
 from sklearn_mgmm._image._arrays import MAX_PIXELS
 from sklearn_mgmm._runtime import Array
@@ -84,6 +85,14 @@ def check_size(n_pixels: int, n_values: int = 0) -> None:
     """Refuse a file from its header. Every four channels count as a pixel."""
     if max(n_pixels, n_values // 4) > MAX_PIXELS:
         raise Refusal(TOO_LARGE)
+
+
+def parse_xml(text: str | None) -> ElementTree.Element:
+    """Parse metadata. If it is absent or faulty, the pixels are still worth reading."""
+    try:
+        return ElementTree.fromstring(text or "")
+    except ElementTree.ParseError:
+        return ElementTree.Element("none")
 
 
 def check_real(dtype: Any) -> None:

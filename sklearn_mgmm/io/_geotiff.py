@@ -1,14 +1,14 @@
 """GeoTIFF's place on the map, and GDAL's no-data value and band names."""
 
+from html import unescape
 from io import BytesIO
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
 
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.io._file import SOFTWARE, ImageFile
+from sklearn_mgmm.io._file import SOFTWARE, ImageFile, parse_xml
 
 # Pixel scale, tie points, transformation, the three tags of keys, and rational
 # polynomial coefficients.
@@ -111,7 +111,8 @@ def _affine(page: Any, keys: dict[str, Any]) -> Array | None:
 
 
 def _band_names(page: Any, n_bands: int) -> tuple[str, ...]:
-    root = ElementTree.fromstring(page.tags.valueof("GDAL_METADATA") or "<none/>")
+    root = parse_xml(page.tags.valueof("GDAL_METADATA"))
     items = root.iterfind("Item[@role='description']")
-    names = {item.get("sample"): item.text or "" for item in items}
+    # GDAL escapes the text a second time.
+    names = {item.get("sample"): unescape(item.text or "") for item in items}
     return tuple(names.get(str(i), "") for i in range(n_bands)) if names else ()

@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.io._file import METRES, SOFTWARE, ImageFile
+from sklearn_mgmm.io._file import METRES, SOFTWARE, ImageFile, parse_xml
 
 # The size of a pixel along x, y and perhaps z, each with its unit.
 Lengths = list[tuple[float, str]]
@@ -27,12 +27,10 @@ def describe_microscopy(
     lengths = _from_tags(part.keyframe, imagej)
     channels: tuple[str, ...] = ()
     interval = imagej.get("finterval")
-    if tiff.is_ome:
-        root = ElementTree.fromstring(tiff.ome_metadata or "")
-        if (pixels := root.find(".//{*}Pixels")) is not None:
-            lengths = _from_ome(pixels) or lengths[:2]
-            channels = tuple(c.get("Name", "") for c in pixels.iterfind("{*}Channel"))
-            interval = pixels.get("TimeIncrement")
+    if (pixels := parse_xml(tiff.ome_metadata).find(".//{*}Pixels")) is not None:
+        lengths = _from_ome(pixels) or lengths[:2]
+        channels = tuple(c.get("Name", "") for c in pixels.iterfind("{*}Channel"))
+        interval = pixels.get("TimeIncrement")
     sizes = dict(zip(part.axes, part.shape, strict=True))
     is_time = sizes.get("T", 1) > 1
     spacing, unit = _in_one_unit(lengths[: 2 if is_time or len(stack) == 1 else 3])

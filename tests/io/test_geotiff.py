@@ -141,8 +141,8 @@ def test_labels_keep_their_place(path, tmp_path, crs, transform, unit, point):
 def test_control_points_and_band_names(path, tmp_path):
     points = [GroundControlPoint(r, c, 3 * c, -r) for r, c in [(0, 0), (9, 0), (0, 9)]]
     with create(path, BANDS[:2], transform=None, gcps=points) as target:
-        target.set_band_description(2, "près")
-    assert io.read_file(path).channels == ("", "près")
+        target.set_band_description(2, "près & loin")
+    assert io.read_file(path).channels == ("", "près & loin")
     io.write_labels(tmp_path / "b.tif", BANDS[0], like=path)
     with rasterio.open(tmp_path / "b.tif") as result:
         assert [point.x for point in result.gcps[0]] == [0, 0, 27]

@@ -2,7 +2,9 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.resources import files
 
+import numba
 import numpy as np
 import pytest
 import tifffile
@@ -32,6 +34,11 @@ def run(*arguments, out="out"):
     return cli.main(["segment", *arguments, "--out", out])
 
 
+def errors(capsys):
+    lines = capsys.readouterr().err.splitlines()
+    return [line for line in lines if not line.startswith("compiling")]
+
+
 def test_writes_the_labels_of_segment_and_an_overlay(capsys):
     assert run(save("mon été.PNG")) == 0
     labels = io.read_labels("out/mon été.labels.png")
@@ -49,9 +56,7 @@ def test_options_find_the_halves(option):
 
 def test_example_needs_no_picture():
     assert run("--example", "--scale", "2") == 0
-    expected = segment(
-        io.read_image(cli.files("skimage.data") / "astronaut.png"), scale=2
-    )
+    expected = segment(io.read_image(files("skimage.data") / "astronaut.png"), scale=2)
     np.testing.assert_array_equal(io.read_labels("out/astronaut.labels.png"), expected)
 
 
@@ -70,6 +75,15 @@ def test_float_colours_of_any_range():
     assert rand_index(HALVES, io.read_labels("out/a.labels.png")) > 0.95
 
 
+@pytest.mark.parametrize("options", [[], ["--classes=2"]])
+def test_infinite_pixels_are_masked(options):
+    ratio = np.where(NOISE[..., 0] == 0, np.inf, PHOTO[..., 0] / 3)
+    tifffile.imwrite("a.tif", ratio)
+    assert run("a.tif", "--table", *options) == 0
+    labels = io.read_labels("out/a.labels.png")
+    np.testing.assert_array_equal(labels < 0, np.isinf(ratio))
+
+
 def test_stack_needs_classes(capsys):
     volume, truth = make_phantom((3, 24, 24), 2, noise=0.1, blur=3, random_state=0)
     tifffile.imwrite("a.tif", volume, photometric="minisblack")
@@ -86,7 +100,7 @@ def test_bad_files_get_a_line_each_and_the_rest_run(tmp_path, capsys, jobs):
     (tmp_path / "empty").mkdir()
     bad = ["empty", "no\nfile.png", "text.png", "cut.png"]
     assert run(*bad, "good.png", "--jobs", jobs) == 1
-    lines = capsys.readouterr().err.splitlines()
+    lines = errors(capsys)
     causes = ["no image", "No such file", "not a PNG", "truncated"]
     for line, name, cause in zip(lines, bad, causes, strict=True):
         assert line.startswith(f"error: {name}: ".replace("\n", "\\n"))
@@ -137,7 +151,7 @@ def test_no_photograph_in_a_folder_is_skipped_silently(tmp_path, capsys):
     for name in ("b.HEIC", "._b.HEIC", "notes.txt"):
         (tmp_path / "phone" / name).touch()
     assert run("phone") == 1
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = errors(capsys)
     assert "b.HEIC: convert" in line
     assert sorted(os.listdir("out")) == ["a.labels.png", "a.overlay.png"]
 
@@ -145,6 +159,42 @@ def test_no_photograph_in_a_folder_is_skipped_silently(tmp_path, capsys):
 def test_out_is_a_file(capsys):
     assert run(save("a.png"), out="a.png") == 1
     assert "cannot make this folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("failing", ["labels.png", "overlay.png", "labels.csv"])
+def test_a_failed_write_does_not_block_the_rerun(monkeypatch, capsys, failing):
+    save("a.png")
+    with monkeypatch.context() as patch:
+
+        def replace(path, target):
+            if target.name.endswith(failing):
+                raise OSError(28, "No space left", str(path), None, str(target))
+            os.replace(path, target)
+
+        patch.setattr("pathlib.Path.replace", replace)
+        assert run("a.png", "--table") == 1
+    assert f"a.{failing}: No space left" in errors(capsys)[0]
+    assert os.listdir("out") == []
+    assert run("a.png", "--table") == 0
+
+
+def test_a_table_that_is_not_rewritten_is_pointed_out(capsys):
+    assert run(save("a.png"), "--table") == 0
+    assert run("a.png", "--overwrite") == 0
+    (line,) = errors(capsys)
+    assert "a.labels.csv is from an earlier run" in line
+
+
+def test_compiling_is_announced_once(monkeypatch, capsys):
+    def compile_twice(_):
+        return numba.njit(lambda: 0)() + numba.njit(lambda: 0)()
+
+    monkeypatch.setattr(cli, "run", compile_twice)
+    assert run("a.png") == 0
+    assert capsys.readouterr().err.count("compiling") == 1
+    monkeypatch.setattr(cli, "run", lambda _: 0)
+    assert run("a.png") == 0
+    assert not capsys.readouterr().err
 
 
 def test_termination_while_writing_leaves_nothing(monkeypatch):
@@ -166,6 +216,10 @@ def test_termination_while_writing_leaves_nothing(monkeypatch):
         ["a.png", "--jobs=0"],
         ["a.png", "--segments", "2"],
         ["a.png", "--regions=2", "--classes=2"],
+        ["a.png", "--regions=2", "--seeds=b.png"],
+        ["a.png", "--scale=2", "--fit-on=b.png"],
+        ["a.png", "--regions=2", "--probabilities"],
+        ["a.png", "--start-label=2"],
     ],
 )
 def test_wrong_arguments(arguments):

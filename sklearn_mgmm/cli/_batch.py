@@ -1,0 +1,108 @@
+"""A run over many images, in which one failure does not stop the others."""
+
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+from joblib import Parallel, delayed
+from tqdm import tqdm
+
+from sklearn_mgmm._runtime import thread_count
+from sklearn_mgmm.cli._console import FILE_ERRORS, report, say
+from sklearn_mgmm.cli._guides import read_mask, read_seeds
+from sklearn_mgmm.cli._labelling import Plan, label, learn_classes
+from sklearn_mgmm.cli._paths import find_images, identity, obstacle, output_names
+from sklearn_mgmm.cli._results import encode_results, result_paths
+from sklearn_mgmm.io import read_file
+from sklearn_mgmm.io._write import write_files
+
+
+def run(options: Namespace) -> int:
+    """Segment every image that can be, and count the failures."""
+    guides = {identity(path) for path in (options.mask, options.seeds) if path}
+    paths, problems = find_images(options.images, guides - {None})
+    inputs = guides | {identity(path) for path in (*paths, options.fit_on) if path}
+    tasks = {}
+    for path, name in zip(paths, output_names(paths), strict=True):
+        outputs = result_paths(path, name, options)[0]
+        if reason := obstacle(outputs, inputs, options.overwrite):
+            problems.append(f"{path}: {reason}")
+        else:
+            tasks[path] = name
+    try:
+        if tasks:
+            options.out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        problems.append(f"{options.out}: cannot make this folder: {error.strerror}")
+        tasks = {}
+    for problem in problems:
+        say(f"error: {problem}", sys.stderr)
+    plan = _plan(options) if tasks else None
+    return len(problems) + (_process(tasks, plan) if plan else len(tasks))
+
+
+def _plan(options: Namespace) -> Plan | None:
+    """Read the mask and seeds and learn any shared classes, or report why not."""
+    plan = Plan(options)
+    try:
+        if path := options.mask:
+            plan = plan._replace(mask=read_mask(path))
+        if path := options.seeds:
+            plan = plan._replace(seeds=read_seeds(path))
+        if path := options.fit_on:
+            classes = learn_classes(read_file(path), plan, options.jobs or -1)
+            plan = plan._replace(classes=classes)
+    except FILE_ERRORS as error:
+        report(error, path)
+        return None
+    return plan
+
+
+def _process(tasks: dict[Path, str], plan: Plan) -> int:
+    n_cores = thread_count(plan.options.jobs or -1)
+    at_once = min(n_cores, len(tasks)) if plan.options.jobs else 1
+    results = Parallel(at_once, prefer="threads", return_as="generator", batch_size=1)(
+        delayed(_attempt)(*task, plan, n_cores // at_once) for task in tasks.items()
+    )
+    n_failed = 0
+    # Only this thread writes, so an interrupt always gets to clear up after it.
+    with tqdm(
+        results, total=len(tasks), unit="image", leave=False, disable=None
+    ) as bar:
+        for result, (path, name) in zip(bar, tasks.items(), strict=True):
+            try:
+                if isinstance(result, Exception):
+                    raise result
+                write_files(result[0])
+            except FILE_ERRORS as error:
+                report(error, path)
+                n_failed += 1
+                continue
+            say(f"{path}: {result[1]}", sys.stdout)
+            for old in filter(identity, result_paths(path, name, plan.options)[1]):
+                say(f"warning: {old} is from an earlier run", sys.stderr)
+    return n_failed
+
+
+def _attempt(
+    path: Path, name: str, plan: Plan, n_jobs: int
+) -> tuple[dict[Path, bytes], str] | Exception:
+    """Give one image's files and a summary. Raising an error would end the others."""
+    start = time.perf_counter()
+    try:
+        source = read_file(path)
+        found = label(source, plan, n_jobs)
+        files = encode_results(source, found, plan, name)
+    except FILE_ERRORS as error:
+        return error
+    count = np.count_nonzero(np.isin(found.names, found.labels))
+    one, many = ("class", "classes") if found.are_classes else ("region", "regions")
+    first, *others = files
+    written = ", ".join([str(first), *(other.name for other in others)])
+    seconds = time.perf_counter() - start
+    return (
+        files,
+        f"{count} {one if count == 1 else many} in {seconds:.1f} s -> {written}",
+    )
