@@ -1,6 +1,7 @@
 """Checks of arguments that several estimators share."""
 
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -64,6 +65,14 @@ def column_indices(
     if not indices or len(set(indices)) < len(indices):
         raise ValueError(f"{argument} must name distinct columns, got {columns!r}.")
     return np.array(indices)
+
+
+def check_table(X: ArrayLike, **options: Any) -> Array:
+    """Return a table of floats, with NaN for a missing value. float32 is not copied."""
+    dtypes = [np.float64, np.float32]
+    return check_array(
+        X, dtype=dtypes, ensure_all_finite="allow-nan", input_name="X", **options
+    )
 
 
 def plain_array(X: ArrayLike, name: str = "X") -> ArrayLike:

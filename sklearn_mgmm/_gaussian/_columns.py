@@ -13,8 +13,12 @@ MAX_COLUMNS = 256
 MAX_SPREAD = 1e140
 # Rows that are enough to tell a column's median and resolution.
 SURVEY_SIZE = 4096
-# A colour conversion hides the steps of 8-bit data, so no column is trusted beyond it.
-_FINEST_LEVELS = 256
+# A table with no more distinct rows than this holds levels, and their counts.
+FEW_LEVELS = 16
+# A value this many interquartile ranges beyond the quartiles does not set the scale.
+_FENCE = 10
+# A range of more scales than this would overflow the higher moments.
+_WIDEST = 1e45
 
 
 class Columns(NamedTuple):
@@ -67,12 +71,18 @@ def describe_columns(
         Measurement variances to use in place of the estimated ones.
     """
     ordered = np.sort(survey.T.astype(np.float64), axis=1)
-    center = ordered[:, len(survey) // 2]
-    spread = (ordered - center[:, None]).std(axis=1)
+    described = [_describe(values[~np.isnan(values)]) for values in ordered]
+    center, spread, step = np.reshape(described, (-1, 3)).T
     # The survey may have missed every row that differs, or all but a minute wobble.
-    scale = np.where(spread > ROUNDING * extent, spread, extent)
+    seen = spread > np.maximum(ROUNDING * abs(center), extent / _WIDEST)
+    scale = np.where(seen, spread, extent)
     if variance is None:
-        variance = np.array([_step(values) ** 2 / 12 for values in ordered])
+        variance = step**2 / 12
+        # With step² / 12, even levels score the same apart as together. A little less
+        # keeps apart the few exact levels of a table that holds nothing else.
+        keys = np.nan_to_num(survey - center) @ oblique_direction(extent)
+        if (n_levels := len(np.unique(keys))) <= FEW_LEVELS:
+            variance *= 1 - 1 / n_levels
     elif (huge := (np.sqrt(variance) / MAX_SPREAD > scale) & (scale > 0)).any():
         raise ValueError(
             f"The measurement_variance of column {np.argmax(huge)} is out of all "
@@ -101,13 +111,25 @@ def column_extent(low: Array, high: Array) -> Array:
     return extent
 
 
-def _step(ordered: Array) -> float:
-    """Estimate the resolution of a column from its sorted values."""
-    gaps = np.diff(ordered)
-    gaps = np.sort(gaps[gaps > 0])
-    if not len(gaps):
-        return 0.0
-    # Sixteen times a typical sixteenth: the range without outliers or empty stretches.
-    edges = ordered[np.linspace(0, len(ordered) - 1, 17).astype(np.intp)]
-    occupied = 16 * np.sort(np.diff(edges))[7]
-    return float(max(gaps[len(gaps) // 4], occupied / _FINEST_LEVELS))
+def oblique_direction(extent: Array) -> Array:
+    """Return a direction along which the distinct rows of a grid do not tie."""
+    direction, varying = np.zeros(len(extent)), extent > 0
+    # The cosines have no rational relation.
+    direction[varying] = (2 + np.cos(1 + np.arange(varying.sum()))) / extent[varying]
+    return direction
+
+
+def _describe(ordered: Array) -> tuple[float, float, float]:
+    """Return the median, spread and rounding step of sorted values, less outliers."""
+    levels = np.append(ordered[:1], ordered[1:][ordered[1:] > ordered[:-1]])
+    if len(levels) < 2:
+        return levels.sum(), 0.0, 0.0
+    # Among distinct values, a sentinel is one outlier however many rows hold it.
+    low, high = levels[len(levels) // 4], levels[-1 - (len(levels) + 1) // 4]
+    reach = _FENCE * (high - low) or np.inf
+    bulk = ordered[(ordered >= low - reach) & (ordered <= high + reach)]
+    center = bulk[len(bulk) // 2]
+    # Rounding shows as ties. Without them, the gaps are only those of a sparse sample.
+    gaps = np.sort(np.diff(levels))
+    step = max(gaps[0], gaps[len(gaps) // 4] * (1 - len(levels) / len(ordered)))
+    return center, (bulk - center).std(), step

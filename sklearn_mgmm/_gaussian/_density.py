@@ -1,5 +1,6 @@
 """Densities, labels and E-steps of a mixture, in blocks of rows and on threads."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn_mgmm._simd import NEGLIGIBLE
 
 # An E-step skips a component whose responsibility is below exp(-9) throughout a tile.
 _EM_CUTOFF = 9.0
+LOG_2_PI = float(np.log(2 * np.pi))
 
 # The kernels' view of a mixture: a common centre, log peak heights, whitening matrices
 # that act on [1, x - centre], and the centred means and marginal spreads by column.
@@ -21,6 +23,9 @@ class Expectation(NamedTuple):
     """The additive result of an E-step."""
 
     log_likelihood: float
+    entropy: float  # of the labels
+    rest: float  # of the bound: the outliers' share, and the entropy of missing values
+    outliers: float  # the weight of the rows that are left out of the statistics
     statistics: Array  # (n_components, d + 1, d + 1)
     entropies: Array  # (n_components, n_partners)
     losses: Array  # (n_components,), of log-likelihood, if each alone were deleted
@@ -28,11 +33,10 @@ class Expectation(NamedTuple):
 
 def whiten(covariances: Array) -> tuple[Array, Array]:
     """Return the inverse Cholesky factors and the log-determinants."""
-    # Factoring correlations keeps columns of very different units accurate.
-    sd = np.sqrt(np.einsum("...ii->...i", covariances))[..., None, :]
-    roots = np.linalg.cholesky(covariances / sd / np.swapaxes(sd, -1, -2))
-    diagonal = np.einsum("...ii->...i", roots) * sd[..., 0, :]
-    return np.linalg.inv(roots) / sd, 2 * np.log(diagonal).sum(axis=-1)
+    size = covariances.shape[-1]
+    inverses = np.array(covariances, float, order="C")
+    stacked = inverses.reshape(prod(inverses.shape[:-2]), size, size)
+    return inverses, _kernels.whiten(stacked).reshape(inverses.shape[:-2])
 
 
 def factorize(
@@ -49,18 +53,12 @@ def factorize(
         center = means[np.argmax(weights)]
     means = means - center
     inverse, log_det = whiten(covariances)
-    peaks = np.log(weights) - 0.5 * (log_det + means.shape[1] * np.log(2 * np.pi))
+    peaks = np.log(weights) - 0.5 * (log_det + means.shape[1] * LOG_2_PI)
     if noise is not None:
         peaks -= 0.5 * (inverse**2 @ noise).sum(axis=1)
     whiteners = np.concatenate([-inverse @ means[..., None], inverse], axis=2)
-    spans = np.sqrt(np.einsum("kii->ik", covariances))
-    return (
-        readonly(center),
-        readonly(peaks),
-        readonly(whiteners),
-        readonly(means.T),
-        readonly(spans),
-    )
+    spans = np.sqrt(covariances.diagonal(axis1=1, axis2=2).T, order="C")
+    return np.array(center, float), peaks, whiteners, means.T.copy(), spans
 
 
 def _tasks(X: Array, n_components: int) -> list[slice]:
@@ -128,11 +126,13 @@ def expectation(
     noise: Array,
     partners: Array,
     n_jobs: int | None,
+    floor: float = -1e300,
 ) -> Expectation:
     """Run one E-step on standardised rows.
 
     ``partners`` names, for each component, those against which the entropy of the
-    labels is wanted. If it has no columns, the losses are not measured either.
+    labels is wanted. If it has no columns, the losses are not measured either. A row
+    whose log-density is below ``floor`` is an outlier, and scores ``floor``.
     """
     n_components, size = len(gaussians.weights), Z.shape[1] + 1
     factors = factorize(gaussians, np.zeros(size - 1), noise)
@@ -142,10 +142,19 @@ def expectation(
         statistics = np.zeros((n_components, size, size))
         overlaps = np.zeros((n_components, partners.shape[1] + 1))
         rows, counts = readonly(Z[task]), readonly(weights[task])
-        total = _kernels.expectation(
-            rows, counts, factors, _EM_CUTOFF, partners, statistics, overlaps
+        total, entropy, outliers = _kernels.expectation(
+            rows, counts, factors, _EM_CUTOFF, floor, partners, statistics, overlaps
         )
-        return Expectation(total, statistics, overlaps[:, :-1], overlaps[:, -1])
+        rest = outliers * floor
+        return Expectation(
+            total + rest,
+            entropy,
+            rest,
+            outliers,
+            statistics,
+            overlaps[:, :-1],
+            overlaps[:, -1],
+        )
 
     result = add_expectations(thread_map(run, _tasks(Z, n_components), n_jobs))
     return result._replace(statistics=mirror(result.statistics))
@@ -153,6 +162,8 @@ def expectation(
 
 def add_expectations(parts: list[Expectation]) -> Expectation:
     """Add up the E-steps of separate rows, in order."""
+    if len(parts) == 1:
+        return parts[0]
     return Expectation._make(sum(field) for field in zip(*parts, strict=True))
 
 
@@ -186,4 +197,4 @@ def weighted_statistics(Z: Array, weights: Array, n_jobs: int | None) -> Array:
 
 def mirror(lower: Array) -> Array:
     """Complete symmetric matrices of which a kernel wrote the lower triangle."""
-    return lower + np.swapaxes(np.tril(lower, -1), -1, -2)
+    return lower + lower.swapaxes(-1, -2) * (1 - np.eye(lower.shape[-1]))

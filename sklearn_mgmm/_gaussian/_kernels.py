@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from sklearn_mgmm._runtime import Array, kernel, routine
-from sklearn_mgmm._simd import exp_negative
+from sklearn_mgmm._simd import exp_negative, log_positive
 
 TILE = 128
 # Squared distances stop here, so that absurd rows get a finite log-density.
 _FARTHEST = 1e300
+# Keeps a logarithm finite.
+_TINY = 1e-200
 
 
 @routine
@@ -89,6 +91,32 @@ def cholesky(matrix: Array) -> None:
 
 
 @routine
+def invert_lower(matrix: Array) -> None:
+    """Overwrite a lower-triangular matrix with its inverse."""
+    for b in range(len(matrix)):
+        matrix[b, b] = 1 / matrix[b, b]
+        for a in range(b + 1, len(matrix)):
+            value = 0.0
+            for c in range(b, a):
+                value -= matrix[a, c] * matrix[c, b]
+            matrix[a, b] = value / matrix[a, a]
+
+
+@kernel
+def whiten(matrices: Array) -> Array:
+    """Overwrite covariances with their inverse Cholesky factors. Return the ln dets."""
+    log_dets = np.zeros(len(matrices))
+    for k in range(len(matrices)):
+        cholesky(matrices[k])
+        invert_lower(matrices[k])
+        for a in range(matrices.shape[1]):
+            log_dets[k] -= 2 * np.log(matrices[k, a, a])
+            for b in range(a):
+                matrices[k, b, a] = 0.0
+    return log_dets
+
+
+@routine
 def _bound(tile: Array, peaks: Array, means: Array, spans: Array, out: Array) -> None:
     """Bound each component's log-density over the box that holds a tile."""
     for k in range(len(peaks)):
@@ -147,17 +175,23 @@ def _contenders(
 
 
 @routine
-def _normalize(table: Array, count: int, best: Array, work: Array) -> None:
+def _normalize(
+    table: Array, count: int, best: Array, work: Array, entropy: Array
+) -> None:
     """Turn ``table`` into responsibilities, and ``best`` into log-densities."""
     for i in range(TILE):
-        work[i] = 0.0
+        work[i] = entropy[i] = 0.0
     for c in range(count):
         for i in range(TILE):
-            table[c, i] = exp_negative(table[c, i] - best[i])
+            gap = table[c, i] - best[i]
+            table[c, i] = exp_negative(gap)
             work[i] += table[c, i]
+            entropy[i] -= table[c, i] * gap
     for i in range(TILE):
-        best[i] += np.log(work[i])
+        total = log_positive(work[i])
+        best[i] += total
         work[i] = 1 / work[i]
+        entropy[i] = total + entropy[i] * work[i]
     for c in range(count):
         for i in range(TILE):
             table[c, i] *= work[i]
@@ -206,11 +240,12 @@ def posterior(
     """Write each row's log-density, and its responsibilities if ``proba`` has rows."""
     tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
     active, table, best, _, work = scratch
+    entropy = np.empty(TILE)
     count: Any = np.intp(0)
     for start in range(0, len(X), TILE):
         size = _load(X, start, factors[0], tile)
         count = _contenders(tile, factors, cutoff, scratch, count)
-        _normalize(table, count, best, work)
+        _normalize(table, count, best, work, entropy)
         for i in range(size):
             log_density[start + i] = best[i]
             if len(proba):
@@ -223,28 +258,30 @@ def _add_overlaps(
     scratch: tuple[Array, Array, Array, Array, Array],
     count: int,
     weights: Array,
+    floor: float,
     partners: Array,
     overlaps: Array,
 ) -> None:
     """Add each component's entropy against its partners, then its loss if deleted."""
-    active, table = scratch[0], scratch[1]
+    active, table, density = scratch[:3]
     for c in range(count):
         k, loss = active[c], 0.0
         for i in range(TILE):
             a = table[c, i]
-            if a > 1e-3:  # Below that, -ln(1 - a) - a is under a millionth.
-                loss -= weights[i] * (np.log(max(1 - a, 1 / _FARTHEST)) + a)
+            fall = -log_positive(max(1 - a, _TINY))
+            loss += weights[i] * (min(fall, density[i] - floor) - a)
         overlaps[k, -1] += loss
         for p in range(partners.shape[1]):
             for e in range(count):
                 if active[e] != partners[k, p]:
                     continue
+                entropy = 0.0
                 for i in range(TILE):
-                    a, b = table[c, i], table[e, i]
-                    if min(a, b) > 1e-5:
-                        overlaps[k, p] -= weights[i] * (
-                            a * np.log(a / (a + b)) + b * np.log(b / (a + b))
-                        )
+                    a, b = table[c, i] + _TINY, table[e, i] + _TINY
+                    entropy -= weights[i] * (
+                        a * log_positive(a / (a + b)) + b * log_positive(b / (a + b))
+                    )
+                overlaps[k, p] += entropy
 
 
 @kernel
@@ -253,30 +290,37 @@ def expectation(
     weights: Array,
     factors: tuple[Array, Array, Array, Array, Array],
     cutoff: float,
+    floor: float,
     partners: Array,
     statistics: Array,
     overlaps: Array,
-) -> float:
-    """Add up one E-step, and return the weighted log-likelihood."""
+) -> tuple[float, float, float]:
+    """Add up one E-step over the rows whose log-density reaches ``floor``.
+
+    Return their log-likelihood, the entropy of their labels, and the others' weight.
+    """
     tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
     active, table, best, _, work = scratch
-    tile_weights = np.empty(TILE)
-    total = 0.0
+    tile_weights, entropies = np.empty(TILE), np.empty(TILE)
+    total = entropy = outliers = 0.0
     count: Any = np.intp(0)
     for start in range(0, len(X), TILE):
         size = _load(X, start, factors[0], tile)
         count = _contenders(tile, factors, cutoff, scratch, count)
-        _normalize(table, count, best, work)
+        _normalize(table, count, best, work, entropies)
         for i in range(TILE):
-            tile_weights[i] = weights[start + i] if i < size else 0.0
+            weight = weights[start + i] if i < size else 0.0
+            tile_weights[i] = weight if best[i] >= floor else 0.0
+            outliers += 0.0 if best[i] >= floor else weight
             total += tile_weights[i] * best[i]
+            entropy += tile_weights[i] * entropies[i]
         if partners.size:
-            _add_overlaps(scratch, count, tile_weights, partners, overlaps)
+            _add_overlaps(scratch, count, tile_weights, floor, partners, overlaps)
         for c in range(count):
             for i in range(TILE):
                 table[c, i] *= tile_weights[i]
             add_statistics(tile, table[c], statistics[active[c]])
-    return total
+    return total, entropy, outliers
 
 
 @kernel

@@ -79,11 +79,19 @@ def from_statistics(statistics: Array, noise: Array | float) -> Gaussians:
     means = statistics[:, 1:, 0] / counts[:, None]
     second = statistics[:, 1:, 1:] / counts[:, None, None]
     covariances = second - means[:, :, None] * means[:, None, :]
-    diagonal = np.arange(means.shape[1])
-    covariances[:, diagonal, diagonal] += (
-        noise + ROUNDING * second[:, diagonal, diagonal]
-    )
+    # Far from the origin, rounding alone could leave a covariance indefinite.
+    rounding = ROUNDING / 100 * second.diagonal(axis1=1, axis2=2)
+    np.einsum("kii->ki", covariances)[:] += np.maximum(noise, rounding)
     return Gaussians(counts / counts.sum(), means, covariances)
+
+
+def to_statistics(gaussians: Gaussians) -> Array:
+    """Return the statistics of groups whose counts are the weights."""
+    counts, means, covariances = gaussians
+    rows = np.column_stack([np.ones(len(means)), means])
+    statistics = rows[:, :, None] * rows[:, None, :]
+    statistics[:, 1:, 1:] += covariances
+    return statistics * counts[:, None, None]
 
 
 def pool(first: Gaussians, second: Gaussians) -> Gaussians:

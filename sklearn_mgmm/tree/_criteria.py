@@ -1,11 +1,15 @@
 """What a split gains and what it costs, under each criterion."""
 
+from math import lgamma
+
 import numpy as np
 from scipy.special import betaln, xlogy
 
 from sklearn_mgmm._gaussian._moments import from_statistics
 from sklearn_mgmm._gaussian._niw import assess
+from sklearn_mgmm._gaussian._prior import Groups, Prior, Scores
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.tree._settings import Settings
 
 CRITERIA = ("mic", "bayes_factor", "aic")
 
@@ -26,37 +30,16 @@ def score_splits(
         The sums of both children, weighted by their responsibilities.
     entropy : ndarray of shape (n_splits,)
         The summed entropy of those responsibilities.
-    noise : ndarray of shape (d,)
+    noise : ndarray of shape (n_splits, d)
         The measurement variances.
     criterion : str
         One of ``CRITERIA``.
     """
-    gain, costs = _score(pairs, entropy, noise, criterion)
-    return gain, costs.sum(axis=0)
-
-
-def score_leaves(
-    pairs: Array, entropy: Array, noise: Array, criterion: str, tol: float
-) -> tuple[Array, Array]:
-    """Return the gain and cost of keeping each pair apart, for refinement.
-
-    MIC charges a split for both children, though one only replaces the parent. Here
-    the extra leaf pays for one: the dearer, and at least two nats a parameter, or a
-    handful of rows could afford it. EM leaves ``tol`` nats a row unsettled, so a gain
-    that small is no evidence either.
-    """
-    gain, costs = _score(pairs, entropy, noise, criterion)
-    least = 2 * component_parameters(len(noise)) if criterion == "mic" else -np.inf
-    return gain, costs.max(axis=0, initial=least) + tol * pairs[..., 0, 0].sum(axis=1)
-
-
-def _score(
-    pairs: Array, entropy: Array, noise: Array, criterion: str
-) -> tuple[Array, Array]:
-    """Return the gains, and the costs with a row for each child if they are apart."""
     n_splits = len(pairs)
     sums = np.concatenate([pairs.sum(axis=1), pairs[:, 0], pairs[:, 1]])
-    groups = from_statistics(sums, noise)._replace(weights=sums[:, 0, 0])
+    groups = from_statistics(sums, np.tile(noise, (3, 1)))._replace(
+        weights=sums[:, 0, 0]
+    )
     priors = groups.take(np.tile(np.arange(n_splits), 3))
     fit, evidence = np.reshape(assess(priors, groups), (2, 3, n_splits))
     counts = groups.weights.reshape(3, n_splits)
@@ -65,9 +48,34 @@ def _score(
     labelled_gain = fit[1] + fit[2] + labels - fit[0]
     if criterion == "bayes_factor":
         log_factor = evidence[1] + evidence[2] - evidence[0] + betaln(*(counts[1:] + 1))
-        return labelled_gain, (labelled_gain - log_factor)[None]
+        return labelled_gain, labelled_gain - log_factor
     # The entropy turns the likelihood of labelled rows into that of the mixture.
     gain = labelled_gain + entropy
     if criterion == "aic":
-        return gain, np.full((1, n_splits), float(component_parameters(len(noise))))
-    return gain, (fit - evidence)[1:]
+        return gain, np.full(n_splits, float(component_parameters(noise.shape[1])))
+    return gain, (fit - evidence)[1:].sum(axis=0)
+
+
+def leaf_values(
+    groups: Groups, scores: Scores, prior: Prior, total: float, settings: Settings
+) -> tuple[Array, Array]:
+    """Return each leaf's term of the objective, and the charge within that term."""
+    counts, d = groups.counts, len(prior.scale)
+    log_shares = np.log(counts / total)
+    if settings.criterion == "aic":
+        entries = d if prior.family.diagonal_components else d * (d + 1) / 2
+        costs = 1 + d + entries * groups.dofs / (groups.dofs + prior.dof)
+    else:
+        of_weights = np.log1p(total) - np.log1p(2 * np.pi * counts) / 2
+        costs = scores.fit - scores.evidence + of_weights
+    # EM leaves tol nats a row unsettled, so halving a leaf must gain more than that.
+    costs -= settings.tol * counts * log_shares / np.log(2)
+    charges = settings.split_penalty * costs
+    return scores.fit + counts * log_shares - charges, charges
+
+
+def size_value(n_leaves: int, settings: Settings) -> float:
+    """Return the term for the Dirichlet's normaliser and the orders of the leaves."""
+    if settings.criterion == "aic":
+        return 0.0
+    return settings.split_penalty * (lgamma(n_leaves) + lgamma(n_leaves + 1))

@@ -6,16 +6,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
-from sklearn_mgmm._gaussian._columns import Columns, column_extent
-from sklearn_mgmm._gaussian._density import Expectation, add_expectations, expectation
+from sklearn_mgmm._gaussian._columns import column_extent
+from sklearn_mgmm._gaussian._density import Expectation, add_expectations
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._validation import check_weight_values, check_weights, plain_array
-from sklearn_mgmm.tree._fitting import Fit, fit_tree
-from sklearn_mgmm.tree._growth import Settings
-from sklearn_mgmm.tree._refinement import refine
+from sklearn_mgmm._validation import (
+    check_table,
+    check_weight_values,
+    check_weights,
+    plain_array,
+)
+from sklearn_mgmm.tree._fitting import Fit, Prepared, finish, fit_prepared, prepare
+from sklearn_mgmm.tree._refinement import Refiner
+from sklearn_mgmm.tree._search import search
+from sklearn_mgmm.tree._settings import Settings
+from sklearn_mgmm.tree._table import Table
 
 # The tree is grown on a sample of at most this many rows and this many values.
 SAMPLE_ROWS = 2**21
@@ -24,28 +30,32 @@ SAMPLE_VALUES = 2**24
 DaskArray = Any
 
 
-def is_dask_array(X: object) -> bool:
-    """Tell a Dask array, without importing Dask for those who do not use it."""
-    return isinstance(X, getattr(sys.modules.get("dask.array"), "Array", ()))
+def is_dask(X: object) -> bool:
+    """Tell a Dask collection, without importing Dask for those who do not use it."""
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(X)
 
 
-def by_rows(X: DaskArray) -> DaskArray:
-    """Return X in chunks of whole rows, of known sizes."""
+def by_rows(X: Any) -> tuple[DaskArray, Any]:
+    """Return X in chunks of whole rows, and an empty frame if it has column names."""
     if X.ndim != 2:
         raise ValueError(f"Expected a 2D array, got a Dask array of shape {X.shape}.")
-    X = _known_sizes(X)
-    return X if X.numblocks[1] == 1 else X.rechunk({0: "auto", 1: -1})
+    rows = _as_array(X)
+    rows = rows if rows.numblocks[1] == 1 else rows.rechunk({0: "auto", 1: -1})
+    return rows, X.head(0) if hasattr(X, "columns") else rows
 
 
-def _known_sizes(array: DaskArray) -> DaskArray:
-    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+def _as_array(X: Any) -> DaskArray:
+    """Return an array, a data frame or a series as an array of known sizes."""
+    if hasattr(X, "to_dask_array"):
+        return X.astype(float).to_dask_array(lengths=True)
+    return X.copy().compute_chunk_sizes() if np.isnan(X.size) else X
 
 
 def _checked(chunk: Array) -> Array:
-    return check_array(plain_array(chunk), ensure_min_samples=0, input_name="X")
+    return check_table(plain_array(chunk), ensure_min_samples=0)
 
 
-def map_rows(
+def map_chunks(
     X: DaskArray, function: Callable[[Array], Array], empty: Array
 ) -> DaskArray:
     """Apply a function lazily to each chunk; ``empty`` is its result for no rows."""
@@ -66,9 +76,9 @@ def _each_chunk(
 
     if sample_weight is None:
         weights = da.ones(len(X), chunks=X.chunks[:1])
-    elif not is_dask_array(sample_weight):
+    elif not is_dask(sample_weight):
         weights = da.from_array(check_weights(sample_weight, len(X)), X.chunks[:1])
-    elif (weights := _known_sizes(sample_weight)).shape != (len(X),):
+    elif (weights := _as_array(sample_weight)).shape != (len(X),):
         raise ValueError(
             f"sample_weight has shape {weights.shape}, but X has {len(X)} rows."
         )
@@ -90,7 +100,9 @@ def _sample_chunk(
 ) -> tuple[Array, Array, Array]:
     """Return a random share of a chunk's rows, their weights, and its column limits."""
     rows, weights = _checked(chunk)[weights > 0], weights[weights > 0]
-    limits = np.array([rows.min(axis=0), rows.max(axis=0)]) if len(rows) else rows
+    limits = (
+        np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)]) if len(rows) else rows
+    )
     # Rounding up keeps a row of even the smallest chunk.
     size = int(np.ceil(rate * len(rows)))
     chosen = np.random.default_rng(seed).choice(len(rows), size, replace=False)
@@ -98,18 +110,15 @@ def _sample_chunk(
 
 
 def _expect_chunk(
-    columns: Columns,
-    model: tuple[Gaussians, Array, Array],
-    chunk: Array,
-    weights: Array,
+    like: Prepared, model: tuple[Gaussians, Array, Array], chunk: Array, weights: Array
 ) -> Expectation | None:
-    Z, weights = columns.standardize(_checked(chunk)[weights > 0]), weights[weights > 0]
-    return expectation(Z, weights, *model, n_jobs=None) if len(Z) else None
+    Z = like.columns.standardize(_checked(chunk)[weights > 0])
+    weights = weights[weights > 0] / like.unit
+    table = Table.of(Z, weights, like.table.noise, like.table.background)
+    return table.e_step(None)(*model) if len(Z) else None
 
 
-def fit_chunks(
-    X: DaskArray, sample_weight: Any, variance: Array | None, settings: Settings
-) -> Fit:
+def fit_chunks(X: DaskArray, sample_weight: Any, settings: Settings) -> Fit:
     """Fit a tree to a sample from every chunk, then refine it on all the rows."""
     if not X.size:
         raise ValueError(f"X is empty: it has shape {X.shape}.")
@@ -119,16 +128,20 @@ def fit_chunks(
     rows, weights, limits = (np.concatenate(part) for part in zip(*parts, strict=True))
     del parts
     check_weights([weights.sum()], 1)
-    extent = column_extent(limits.min(axis=0), limits.max(axis=0))
-    fit = fit_tree(rows, weights, variance, settings, extent)
+    extent = column_extent(np.fmin.reduce(limits), np.fmax.reduce(limits))
+    prepared = prepare(rows, weights, settings, extent)
     if rate == 1 or not settings.refine:
-        return fit
+        return fit_prepared(prepared, settings)[0]
+    table, settings = prepared.table, settings.for_rows(len(prepared.table.Z))
+    mixture, _, n_passes = search(table, settings)
+    # The tasks need only the sample's description, so its rows are not sent.
+    none = np.empty(0, np.intp)
+    like = prepared._replace(table=table.take(none, np.empty(0)), inverse=none)
 
     def e_step(leaves: Gaussians, noise: Array, partners: Array) -> Expectation:
-        step = partial(_expect_chunk, fit.columns, (leaves, noise, partners))
+        step = partial(_expect_chunk, like, (leaves, noise, partners))
         return add_expectations(list(filter(None, _each_chunk(step, X, sample_weight))))
 
-    tree, n_iter, converged = refine(
-        fit.tree, None, e_step, fit.columns.noise, settings
-    )
-    return fit._replace(tree=tree, n_iter=fit.n_iter + n_iter, converged=converged)
+    refiner = Refiner(e_step, table.noise, settings)
+    mixture = refiner.prune(mixture, patience=0)
+    return finish(like, mixture, e_step, n_passes + refiner.n_passes, settings)

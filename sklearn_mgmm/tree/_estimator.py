@@ -3,47 +3,60 @@
 import warnings
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import DensityMixin, clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array, check_scalar
+from sklearn.utils import Bunch, Tags, check_array, check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from sklearn_mgmm._gaussian._density import whiten
+from sklearn_mgmm._gaussian._moments import Gaussians
+from sklearn_mgmm._gaussian._prior import FAMILIES
+from sklearn_mgmm._migrations import Versioned
+from sklearn_mgmm._migrations._tree import from_format_1
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
-from sklearn_mgmm._validation import check_weights, plain_array
-from sklearn_mgmm.tree import _dask
+from sklearn_mgmm._validation import check_weights, column_indices
+from sklearn_mgmm.tree import _dask, _stream
 from sklearn_mgmm.tree._criteria import CRITERIA
-from sklearn_mgmm.tree._derived import DerivedModels
 from sklearn_mgmm.tree._export import tree_text
-from sklearn_mgmm.tree._fitting import fit_tree
-from sklearn_mgmm.tree._growth import Settings
-from sklearn_mgmm.tree._nodes import node_gaussians, with_leaves
+from sklearn_mgmm.tree._fitting import Fit, fit_tree, make_summary
+from sklearn_mgmm.tree._input import check_in_memory, check_rows, map_rows
+from sklearn_mgmm.tree._mixture import LeafMixture
+from sklearn_mgmm.tree._nodes import cut_tree, node_gaussians, with_leaves
+from sklearn_mgmm.tree._settings import DEFAULT_LEAF_LIMIT, Settings, read_settings
 
 
-class MGMMTree(DerivedModels):
+class MGMMTree(DensityMixin, Versioned):
     """A Gaussian mixture that finds its number of components by growing a tree.
 
-    Each node is split in two by a Gibbs sampler, the best split first, for as long as
-    the gain in log-likelihood exceeds ``split_penalty`` times the cost (Wilson 2000).
-    The leaves are the components. Every node holds the moments of its leaves, so one
-    fit gives every coarser mixture too: see :meth:`cut`.
+    Leaves are split in two by a Gibbs sampler (Wilson 2000), refined by EM and pruned,
+    for as long as the likelihood gains more than ``split_penalty`` times the cost. They
+    are the components, and share a covariance prior that is learnt from the data. Every
+    node holds the moments of its leaves, so one fit gives every coarser mixture too:
+    see :meth:`cut`. Rows may have missing values.
 
     Parameters
     ----------
+    n_components : int, optional
+        The exact number of leaves. By default it is found.
+    covariance_type : {"auto", "full", "tied", "diag"}, default="auto"
+        A free matrix for each leaf, one matrix for all, or a diagonal matrix for each.
+        ``"auto"`` learns how far the leaves are alike, anywhere between those.
     split_penalty : float, default=1.0
         Wilson's λ. Larger values give fewer leaves. At 1, a Gaussian is not split. A
         photograph has hundreds of leaves at 1; try 10 or 100 there.
     criterion : {"mic", "bayes_factor", "aic"}, default="mic"
-        What a split gains and costs. ``"mic"`` weighs the mixture's likelihood against
-        the information learnt about its parameters. ``"bayes_factor"`` also charges for
-        the labels, so it splits only well-separated clusters. ``"aic"`` charges one nat
-        a parameter, and gives the most leaves.
+        What a split gains and costs. Wilson's Minimum Information Criterion, ``"mic"``,
+        weighs the likelihood against the information learnt about the parameters.
+        ``"bayes_factor"`` also charges for the labels, so it splits only well-separated
+        clusters. ``"aic"`` charges one nat a parameter, and gives the most leaves.
     max_leaf_nodes : int, optional
         The most leaves. There are fewer if further splits do not pay. If it is not set
-        and ``refine`` is on, growth stops at 1,000 leaves, with a warning.
+        and ``refine`` is on, the limit is 1,000, and reaching it gives a warning.
     max_depth : int, optional
         The greatest depth of a leaf. The root has depth 0.
     refine : bool, default=True
@@ -52,8 +65,7 @@ class MGMMTree(DerivedModels):
     measurement_variance : float or array-like of shape (n_features,), optional
         The variance of the error in each value, in the column's units. It is added to
         every covariance, so that none collapses onto one grey level. By default it is
-        step² / 12, where the step is the gap between a column's values, and at least
-        1/256 of the range that they occupy.
+        step² / 12 for a column that is rounded to some step, and next to 0 otherwise.
     n_init : int, default=4
         The starts tried for each split.
     n_sweeps : int, default=16
@@ -79,17 +91,29 @@ class MGMMTree(DerivedModels):
         The mean of each leaf.
     covariances_ : ndarray of shape (n_components, n_features, n_features)
         The covariance of each leaf, with the measurement variance added.
+    precisions_ : ndarray of shape (n_components, n_features, n_features)
+        The inverse of each covariance.
+    precisions_cholesky_ : ndarray of shape (n_components, n_features, n_features)
+        Their upper-triangular factors, as in ``GaussianMixture``.
+    covariance_type_ : str
+        The form of the covariances: ``"full"``, ``"tied"`` or ``"diag"``.
+    degrees_of_freedom_prior_ : float
+        How many rows the shared covariance is worth in each leaf; infinite if tied.
+    outlier_weight_ : float
+        The share of rows that no leaf explains; usually 0. The density gives that
+        share to a Cauchy distribution with the root's location and scale.
     labels_ : ndarray of shape (n_samples,)
         The most probable leaf of each training row. Not set for a Dask array.
     tree_ : sklearn.utils.Bunch
         Parallel arrays with one entry a node, the root first: ``children_left``,
         ``children_right`` and ``parent`` (-1 for none), ``depth``, ``weight``,
-        ``mean``, ``covariance``, and the ``gain`` and ``cost`` of the split when it was
-        made. ``leaves`` gives the node of each label.
+        ``mean``, ``covariance``, and the ``gain`` and ``cost`` of its split.
+        ``leaves`` gives the node of each label.
     measurement_variance_ : ndarray of shape (n_features,)
         The measurement variances used.
     constant_columns_ : ndarray of shape (n_features,)
-        True for columns that held one value. Densities and labels ignore them.
+        True for columns that held one value. Labels ignore them, and a row with
+        another value there scores low.
     n_iter_ : int
         The passes of EM in all.
     converged_ : bool
@@ -101,6 +125,7 @@ class MGMMTree(DerivedModels):
 
     See Also
     --------
+    MGMMClustering : Merges the leaves of this tree into clusters of any shape.
     StudentTSVGMM : A mixture whose proportions vary smoothly over an image.
     RegionSegmenter : Merges the leaves of this tree into objects.
 
@@ -122,6 +147,8 @@ class MGMMTree(DerivedModels):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "covariance_type": [StrOptions(set(FAMILIES))],
         "split_penalty": [Interval(Real, 0, None, closed="left")],
         "criterion": [StrOptions(set(CRITERIA))],
         "max_leaf_nodes": [Interval(Integral, 1, None, closed="left"), None],
@@ -140,11 +167,14 @@ class MGMMTree(DerivedModels):
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     }
+    _from_format_1 = staticmethod(from_format_1)
 
     def __init__(
         self,
-        split_penalty: float = 1.0,
         *,
+        n_components: int | None = None,
+        covariance_type: str = "auto",
+        split_penalty: float = 1.0,
         criterion: str = "mic",
         max_leaf_nodes: int | None = None,
         max_depth: int | None = None,
@@ -158,6 +188,8 @@ class MGMMTree(DerivedModels):
         random_state: RandomState = None,
         verbose: int = 0,
     ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
         self.split_penalty = split_penalty
         self.criterion = criterion
         self.max_leaf_nodes = max_leaf_nodes
@@ -180,12 +212,13 @@ class MGMMTree(DerivedModels):
         Parameters
         ----------
         X : array-like or Dask array of shape (n_samples, n_features)
-            The rows. Their order, and the units of the columns, do not matter.
+            The rows, with NaN where a value is missing. Their order, and the units of
+            the columns, do not matter. A Dask DataFrame stays out of memory too.
         y : None
             Ignored.
         sample_weight : array-like of shape (n_samples,), optional
-            How many times each row counts. These are counts: their sum is the amount
-            of evidence, so do not scale them to sum to 1.
+            How many times each row counts. On a filled grid, such as a histogram, their
+            sum is the amount of evidence. Elsewhere only their ratios matter.
 
         Returns
         -------
@@ -193,38 +226,56 @@ class MGMMTree(DerivedModels):
             The fitted model.
         """
         self._validate_params()
-        parameters = {  # Narrow NumPy integers would overflow in the arithmetic.
-            name: value.item() if isinstance(value, np.generic) else value
-            for name, value in self.get_params().items()
-        }
-        seed = draw_seed(parameters.pop("random_state"))
-        variance = parameters.pop("measurement_variance")
-        settings = Settings(seed=seed, **parameters)
-        if _dask.is_dask_array(X):
-            rows = validate_data(self, _dask.by_rows(X), skip_check_array=True)
-            variance = _check_variance(variance, rows.shape[1])
-            fit = _dask.fit_chunks(rows, sample_weight, variance, settings)
-        else:
-            rows = validate_data(self, plain_array(X), dtype=np.float64, order="C")
-            weights = check_weights(sample_weight, len(rows))
-            variance = _check_variance(variance, rows.shape[1])
-            fit = fit_tree(rows, weights, variance, settings)
-
-        restored = fit.columns.restore(node_gaussians(fit.tree, fit.tree.leaves))
-        self._set_tree(with_leaves(fit.tree, restored), fit.columns.scale == 0)
-        self.measurement_variance_ = fit.columns.variance
-        self.n_iter_, self.converged_ = fit.n_iter, fit.converged
-        if _dask.is_dask_array(rows):
-            self.__dict__.pop("labels_", None)
-        else:
-            self.labels_ = self._labels(rows, np.argsort(fit.groups, kind="stable"))
-        if not fit.converged:
-            warnings.warn(
-                f"EM did not converge in max_iter={self.max_iter} passes. "
-                "Raise max_iter or tol.",
-                ConvergenceWarning,
-                stacklevel=2,
+        rows = check_rows(self, X, reset=True)
+        settings = self._settings()
+        if _dask.is_dask(rows):
+            return self._store(
+                _dask.fit_chunks(rows, sample_weight, settings), settings
             )
+        fit, order = fit_tree(rows, check_weights(sample_weight, len(rows)), settings)
+        self.labels_ = self._store(fit, settings)._mixture().labels(rows, order)
+        return self
+
+    def partial_fit(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Learn from one more batch of rows, after ``fit`` or from the start.
+
+        New clusters get new leaves, and the others keep their numbers as far as they
+        can. The model keeps up to 4,095 recent rows, and of older ones only each
+        leaf's statistics, so a leaf of those may merge but not split.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The batch, of any size.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts, on one scale for all the batches.
+
+        Returns
+        -------
+        self : MGMMTree
+            The updated model. Its ``labels_`` are those of this batch.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import make_blobs
+        >>> from sklearn_mgmm import MGMMTree
+        >>> X, y = make_blobs(900, centers=3, cluster_std=0.3, random_state=0)
+        >>> model = MGMMTree(random_state=0)
+        >>> [model.partial_fit(X[y == k]).n_components_ for k in range(3)]
+        [1, 2, 3]
+        """
+        self._validate_params()
+        summary = getattr(self, "_summary", None)
+        rows = check_in_memory(self, X, reset=summary is None)
+        weights, settings = check_weights(sample_weight, len(rows)), self._settings()
+        fit = _stream.update(summary, rows, weights, settings)
+        if summary is not None:
+            fit = _stream.keep_numbers(fit, self._mixture().leaves)
+        self.labels_ = self._store(fit, settings)._mixture().labels(rows)
         return self
 
     def fit_predict(
@@ -247,7 +298,382 @@ class MGMMTree(DerivedModels):
             Indices into ``means_``. A Dask array gives a lazy Dask array.
         """
         self.fit(X, sample_weight=sample_weight)
-        return self.predict(X) if _dask.is_dask_array(X) else self.labels_.copy()
+        return self.predict(X) if _dask.is_dask(X) else self.labels_.copy()
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Return the most probable leaf of each row.
+
+        Parameters
+        ----------
+        X : array-like or Dask array of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            Indices into ``means_``. A Dask array gives a lazy Dask array.
+        """
+        return map_rows(self, X, self._mixture().labels, np.empty(0, np.intp))
+
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Return the posterior probability of each leaf.
+
+        Parameters
+        ----------
+        X : array-like or Dask array of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, n_components)
+            Each row sums to 1. A Dask array gives a lazy Dask array.
+        """
+        mixture = self._mixture()
+        return map_rows(self, X, mixture.proba, np.empty((0, self.n_components_)))
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return the log-density of each row.
+
+        Parameters
+        ----------
+        X : array-like or Dask array of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        log_density : ndarray of shape (n_samples,)
+            In nats, jointly over the row's values in the columns that varied in
+            the fit. A Dask array gives a lazy Dask array.
+        """
+        return map_rows(self, X, self._mixture().log_density, np.empty(0))
+
+    def score(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Return the mean log-density of the rows.
+
+        Parameters
+        ----------
+        X : array-like or Dask array of shape (n_samples, n_features)
+            The rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        score : float
+            In nats a row. Higher is better.
+        """
+        total, count = self._log_likelihood(X, sample_weight)
+        return total / count
+
+    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the Bayesian information criterion, as ``GaussianMixture`` does.
+
+        Parameters
+        ----------
+        X : array-like or Dask array of shape (n_samples, n_features)
+            The rows.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        bic : float
+            Lower is better.
+        """
+        total, count = self._log_likelihood(X, sample_weight)
+        return float(-2 * total + self._n_parameters() * np.log(count))
+
+    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return Akaike's information criterion, as ``GaussianMixture`` does.
+
+        Parameters
+        ----------
+        X : array-like or Dask array of shape (n_samples, n_features)
+            The rows.
+        sample_weight : array-like of shape (n_samples,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        aic : float
+            Lower is better.
+        """
+        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
+
+    def apply(self, X: ArrayLike) -> Array:
+        """Return the node number of each row's most probable leaf.
+
+        Parameters
+        ----------
+        X : array-like or Dask array of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        nodes : ndarray of shape (n_samples,)
+            Indices into the arrays of ``tree_``.
+        """
+        mixture, nodes = self._mixture(), self.tree_.leaves
+        return map_rows(self, X, lambda X: nodes[mixture.labels(X)], nodes[:0])
+
+    def sample(
+        self, n_samples: int = 1, random_state: RandomState = None
+    ) -> tuple[Array, Array]:
+        """Draw independent rows from the leaves.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+        random_state : int, RandomState instance or None, default=None
+            Seeds the draw. ``None`` uses the estimator's own.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The rows, in random order.
+        labels : ndarray of shape (n_samples,)
+            The leaf that each came from.
+        """
+        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        return self._mixture().sample(n_samples, self._generator(random_state))
+
+    def impute(
+        self, X: ArrayLike, *, draw: bool = False, random_state: RandomState = None
+    ) -> Array:
+        """Fill the missing values of each row from the values that it has.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows, with NaN or pandas' NA where a value is missing.
+        draw : bool, default=False
+            Whether to draw from the conditional distribution, as multiple imputation
+            needs. By default a gap gets its conditional mean.
+        random_state : int, RandomState instance or None, default=None
+            Seeds the draw. ``None`` uses the estimator's own.
+
+        Returns
+        -------
+        filled : ndarray of shape (n_samples, n_features)
+            A copy of X without gaps.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from sklearn_mgmm import MGMMTree
+        >>> x = np.random.default_rng(0).normal(size=500)
+        >>> model = MGMMTree(random_state=0).fit(np.column_stack([x, 2 * x + 1]))
+        >>> model.impute([[1, np.nan], [np.nan, 5]]).round(2)
+        array([[1., 3.],
+               [2., 5.]])
+        """
+        mixture, rng = self._mixture(), self._generator(random_state) if draw else None
+        return mixture.impute(check_in_memory(self, X, reset=False), rng)
+
+    def cut(
+        self,
+        *,
+        max_depth: int | None = None,
+        max_leaf_nodes: int | None = None,
+        split_penalty: float | None = None,
+    ) -> Self:
+        """Return a coarser model, whose leaves are nodes of this tree.
+
+        Parameters
+        ----------
+        max_depth : int, optional
+            The greatest depth of a leaf. The root has depth 0.
+        max_leaf_nodes : int, optional
+            The most leaves. The splits that pay best are kept.
+        split_penalty : float, optional
+            A λ at least as large as the fitted one.
+
+        Returns
+        -------
+        model : MGMMTree
+            A fitted model without ``labels_``. This one is not changed.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import make_blobs
+        >>> from sklearn_mgmm import MGMMTree
+        >>> X, _ = make_blobs(2000, centers=5, cluster_std=0.3, random_state=0)
+        >>> model = MGMMTree(random_state=0).fit(X)
+        >>> model.n_components_, model.cut(max_leaf_nodes=3).n_components_
+        (5, 3)
+        """
+        check_is_fitted(self)
+        limits: dict[str, float] = {}
+        for name, value, kind, least in [
+            ("max_depth", max_depth, Integral, 0),
+            ("max_leaf_nodes", max_leaf_nodes, Integral, 1),
+            ("split_penalty", split_penalty, Real, self.split_penalty),
+        ]:
+            if value is not None:
+                limits[name] = check_scalar(value, name, kind, min_val=least)
+        for name in limits.keys() - {"split_penalty"}:  # A cut cannot lift a limit.
+            if (fitted := getattr(self, name)) is not None:
+                limits[name] = min(limits[name], fitted)
+        penalty = limits.get("split_penalty", self.split_penalty)
+        if not np.isfinite(penalty):
+            raise ValueError(f"split_penalty must be finite, got {penalty}.")
+        all_pay = penalty == self.split_penalty
+        tree = cut_tree(self.tree_, penalty, max_depth, max_leaf_nodes, all_pay=all_pay)
+        model = self._derive(
+            tree, self.constant_columns_, self.measurement_variance_, self._names()
+        )
+        if model.n_components_ < self.n_components_:
+            model.covariance_type_ = "full"
+            model.n_components = self.n_components and model.n_components_
+        return model.set_params(**limits)
+
+    def marginal(self, columns: ArrayLike) -> Self:
+        """Return the model of some columns, with the others integrated out.
+
+        Parameters
+        ----------
+        columns : list of int or str
+            The columns to keep, in the order wanted.
+
+        Returns
+        -------
+        model : MGMMTree
+            A fitted model with the same leaves, without ``labels_``.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn_mgmm import MGMMTree
+        >>> MGMMTree(random_state=0).fit(load_iris().data).marginal([2]).n_features_in_
+        1
+        """
+        keep, names = self._indices(columns, "columns"), self._names()
+        return self._derive(
+            with_leaves(self.tree_, self._mixture().leaves.marginal(keep)),
+            self.constant_columns_[keep],
+            self.measurement_variance_[keep],
+            None if names is None else names[keep],
+        )
+
+    def affine(self, matrix: ArrayLike, offset: ArrayLike = 0.0) -> Self:
+        """Return the model of ``matrix @ x + offset`` (Wilson's Theorem 2).
+
+        Parameters
+        ----------
+        matrix : array-like of shape ([n_components,] n_outputs, n_features)
+            One linear map, or one for each leaf. Its rows must be independent.
+        offset : float or array-like of shape ([n_components,] n_outputs), default=0
+            The shift that follows.
+
+        Returns
+        -------
+        model : MGMMTree
+            A fitted model of ``n_outputs`` unnamed columns, without ``labels_``.
+
+        Examples
+        --------
+        >>> from sklearn_mgmm import MGMMTree
+        >>> model = MGMMTree(max_leaf_nodes=1).fit([[0.0], [1.0], [2.0]])
+        >>> model.affine([[10]], 5).means_.round(6)
+        array([[15.]])
+        """
+        mixture = self._mixture()
+        n_leaves, n_features = self.means_.shape
+        maps = check_array(matrix, allow_nd=True, dtype=np.float64, input_name="matrix")
+        shift = check_array(
+            np.atleast_2d(offset), dtype=np.float64, input_name="offset"
+        )
+        n_outputs = maps.shape[-2]
+        if (
+            maps.shape[-1] != n_features
+            or maps.shape[:-2] not in [(), (n_leaves,)]
+            or shift.shape not in [(1, 1), (1, n_outputs), (n_leaves, n_outputs)]
+        ):
+            raise ValueError(
+                f"matrix has shape {maps.shape} and offset {np.shape(offset)}, "
+                f"which do not fit {n_leaves} leaves of {n_features} columns."
+            )
+        maps = np.broadcast_to(maps, (n_leaves, n_outputs, n_features))
+        mapped, constant = mixture.affine(maps, shift)
+        variance = self.weights_ @ (maps**2 @ self.measurement_variance_)
+        model = self._derive(with_leaves(self.tree_, mapped), constant, variance, None)
+        model.covariance_type_ = "full"
+        return model
+
+    def regression(self, inputs: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
+        """Return each leaf's linear regression of some columns on others.
+
+        Parameters
+        ----------
+        inputs, targets : list of int or str
+            Two sets of columns with none in common.
+
+        Returns
+        -------
+        coef : ndarray of shape (n_components, n_targets, n_inputs)
+            The slopes.
+        intercept : ndarray of shape (n_components, n_targets)
+            Leaf k predicts ``coef[k] @ x + intercept[k]``.
+        """
+        given, wanted = self._inputs_and_targets(inputs, targets)
+        return self._mixture().leaves.regression(given, wanted)
+
+    def regress(
+        self,
+        X: ArrayLike,
+        inputs: ArrayLike,
+        targets: ArrayLike,
+        *,
+        given: Literal["inputs", "row"] = "inputs",
+        return_std: bool = False,
+    ) -> Any:
+        """Predict some columns from others (Wilson's eq. 30).
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features) or (n_samples, n_inputs)
+            Whole rows. With ``given="inputs"``, the input columns alone will do.
+        inputs, targets : list of int or str
+            Two sets of columns with none in common.
+        given : {"inputs", "row"}, default="inputs"
+            ``"inputs"`` blends the leaves' regressions by their probability given the
+            inputs: the conditional mean. ``"row"`` takes the leaf that is most
+            probable given the whole row, which keeps edges but has seen the targets.
+        return_std : bool, default=False
+            Whether to return the standard deviation of the targets too.
+
+        Returns
+        -------
+        prediction : ndarray of shape (n_samples, n_targets)
+            The estimated targets.
+        std : ndarray of shape (n_samples, n_targets)
+            Their conditional standard deviation, if ``return_std``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from sklearn_mgmm import MGMMTree
+        >>> x = np.linspace(-1, 1, 2000)
+        >>> model = MGMMTree(random_state=0).fit(np.column_stack([x, abs(x)]))
+        >>> model.regress([[-0.5], [0.8]], inputs=[0], targets=[1]).round(2)
+        array([[0.5],
+               [0.8]])
+        """
+        if given not in ("inputs", "row"):
+            raise ValueError(f"given must be 'inputs' or 'row', got {given!r}.")
+        known, wanted = self._inputs_and_targets(inputs, targets)
+        whole = given == "row" or np.shape(X)[1:] != known.shape
+        rows = check_in_memory(self if whole else self.marginal(known), X, reset=False)
+        mixture = self._mixture()
+        labels = mixture.labels(rows) if given == "row" else None
+        values = rows[:, known] if whole else rows
+        means, variances = mixture.regress(values, known, wanted, labels)
+        return (means, np.sqrt(variances)) if return_std else means
 
     def export_text(
         self,
@@ -291,20 +717,128 @@ class MGMMTree(DerivedModels):
             )
         return tree_text(self.tree_, feature_names, max_depth, digits)
 
+    @property
+    def precisions_cholesky_(self) -> Array:
+        """Upper-triangular U, such that ``U @ U.T`` is each leaf's precision."""
+        return whiten(self._mixture().leaves.covariances)[0].swapaxes(1, 2)
 
-def _check_variance(variance: ArrayLike | None, n_features: int) -> Array | None:
-    if variance is None:
-        return None
-    values = check_array(
-        np.atleast_1d(variance),
-        ensure_2d=False,
-        dtype=np.float64,
-        ensure_non_negative=True,
-        input_name="measurement_variance",
-    )
-    if np.ndim(np.asarray(variance)) and values.shape != (n_features,):
-        raise ValueError(
-            f"measurement_variance has shape {values.shape}, "
-            f"but X has {n_features} columns."
+    @property
+    def precisions_(self) -> Array:
+        """The inverse of each leaf's covariance."""
+        roots = self.precisions_cholesky_
+        return roots @ roots.swapaxes(1, 2)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _settings(self) -> Settings:
+        return read_settings(self.get_params(), self.n_features_in_, self._names())
+
+    def _store(self, fit: Fit, settings: Settings) -> Self:
+        self._set_fit(fit)
+        if settings.limit_is_default and self.n_components_ == DEFAULT_LEAF_LIMIT:
+            warnings.warn(
+                f"The tree has reached its default limit of {self.n_components_} "
+                "leaves. Set max_leaf_nodes, or raise split_penalty.",
+                stacklevel=3,
+            )
+        if not fit.converged:
+            warnings.warn(
+                f"EM did not converge in max_iter={self.max_iter} passes. "
+                "Raise max_iter or tol.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    def _set_fit(self, fit: Fit) -> None:
+        self.__dict__.pop("labels_", None)
+        self.tree_, self._summary = fit.tree, fit.summary
+        self.n_components_ = len(fit.tree.leaves)
+        leaves = node_gaussians(fit.tree, fit.tree.leaves)
+        self.weights_, self.means_, self.covariances_ = leaves
+        self.constant_columns_, self.measurement_variance_ = fit.constant, fit.variance
+        self.covariance_type_ = fit.covariance_type
+        self.degrees_of_freedom_prior_ = fit.prior_dof
+        self.outlier_weight_ = fit.outlier_weight
+        self.n_iter_, self.converged_ = fit.n_iter, fit.converged
+
+    def _derive(
+        self, tree: Bunch, constant: Array, variance: Array, names: Array | None
+    ) -> Self:
+        """Return a fitted model. It has no ``labels_``, as it has seen no rows."""
+        seen, leaves = self._summary, node_gaussians(tree, tree.leaves)
+        total = seen.counts.sum() + seen.recent_weights.sum() / seen.unit
+        groups = leaves._replace(weights=total * leaves.weights)
+        model = clone(self)
+        model._set_fit(
+            Fit(
+                tree,
+                constant.copy(),
+                variance.copy(),
+                self.covariance_type_,
+                self.degrees_of_freedom_prior_,
+                self.outlier_weight_,
+                self.n_iter_,
+                self.converged_,
+                make_summary(groups, variance, constant, seen.unit, seen.outliers),
+            )
         )
-    return np.broadcast_to(values, n_features)
+        if np.ndim(np.asarray(self.measurement_variance)):
+            model.measurement_variance = variance.copy()
+        model.n_features_in_ = len(constant)
+        if names is not None:
+            model.feature_names_in_ = names.copy()
+        return model
+
+    def _mixture(self) -> LeafMixture:
+        check_is_fitted(self, "tree_")
+        return LeafMixture(
+            Gaussians(self.weights_, self.means_, self.covariances_),
+            node_gaussians(self.tree_, np.zeros(1, np.intp)),
+            self.constant_columns_,
+            self.outlier_weight_,
+            self.n_jobs,
+        )
+
+    def _generator(self, random_state: RandomState) -> np.random.Generator:
+        source = self.random_state if random_state is None else random_state
+        return np.random.default_rng(draw_seed(source))
+
+    def _log_likelihood(
+        self, X: ArrayLike, sample_weight: ArrayLike | None
+    ) -> tuple[float, float]:
+        """Return the summed log-density and the summed weight."""
+        scores = self.score_samples(X)
+        if _dask.is_dask(scores):
+            return _dask.weighted_total(scores, sample_weight)
+        weights = check_weights(sample_weight, len(scores))
+        return float((scores * weights).sum()), float(weights.sum())
+
+    def _n_parameters(self) -> int:
+        k, d = self.n_components_, int((~self.constant_columns_).sum())
+        entries = d if self.covariance_type_ == "diag" else d * (d + 1) // 2
+        tied = self.covariance_type_ == "tied" or np.isinf(
+            self.degrees_of_freedom_prior_
+        )
+        return k * (d + 1) - 1 + entries * (1 if tied else k)
+
+    def _names(self) -> Array | None:
+        return getattr(self, "feature_names_in_", None)
+
+    def _indices(self, columns: ArrayLike, argument: str) -> Array:
+        check_is_fitted(self)
+        return column_indices(columns, self.n_features_in_, self._names(), argument)
+
+    def _inputs_and_targets(
+        self, inputs: ArrayLike, targets: ArrayLike
+    ) -> tuple[Array, Array]:
+        known, wanted = (
+            self._indices(inputs, "inputs"),
+            self._indices(targets, "targets"),
+        )
+        if np.isin(known, wanted).any():
+            raise ValueError(f"inputs {inputs!r} and targets {targets!r} overlap.")
+        return known, wanted

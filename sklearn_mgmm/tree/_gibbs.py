@@ -8,7 +8,7 @@ classes only the log-odds matter, and they are one quadratic form in [1, x].
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._kernels import TILE, add_statistics, cholesky
+from sklearn_mgmm._gaussian._kernels import TILE, add_statistics, cholesky, invert_lower
 from sklearn_mgmm._gaussian._moments import ROUNDING
 from sklearn_mgmm._gaussian._niw import EXTRA_DOF
 from sklearn_mgmm._runtime import Array, kernel, routine
@@ -63,13 +63,7 @@ def _posterior(sums: Array, prior: Array, noise: Array, out: Array) -> None:
             out[a, b] = sums[a, b] + prior[a, b]
         out[a, a] += sums[0, 0] * noise[a]
     cholesky(out)
-    for b in range(size):
-        out[b, b] = 1 / out[b, b]
-        for a in range(b + 1, size):
-            value = 0.0
-            for c in range(b, a):
-                value -= out[a, c] * out[c, b]
-            out[a, b] = value / out[a, a]
+    invert_lower(out)
 
 
 @routine
@@ -204,11 +198,13 @@ def _soften(
 
 
 @routine
-def _most_bimodal(tiles: Array, masses: Array, total: Array) -> int:
+def _most_bimodal(data: tuple[Array, Array, Array], noise: Array) -> int:
     """Return the column with the least kurtosis less squared skewness.
 
-    Pearson's inequality bounds that from below, with equality for two points.
+    Pearson's inequality bounds that from below, with equality for two points. The
+    measurement error is added, or any 0/1 column would win.
     """
+    tiles, masses, total = data
     best, lowest = 1, np.inf
     for j in range(1, len(total)):
         mean, m2, m3, m4 = total[j, 0] / total[0, 0], 0.0, 0.0, 0.0
@@ -217,8 +213,10 @@ def _most_bimodal(tiles: Array, masses: Array, total: Array) -> int:
                 x = tiles[t, j, i] - mean
                 term = masses[t, i] * x * x
                 m2, m3, m4 = m2 + term, m3 + term * x, m4 + term * x * x
+        blur = noise[j] * total[0, 0]
+        m2, m4 = m2 + blur, m4 + noise[j] * (6 * m2 + 3 * blur)
         score = (m4 * m2 - m3 * m3) / (m2 * m2 * m2)
-        if m2 > ROUNDING * total[j, j] and score < lowest:
+        if m2 > 2 * blur and score < lowest:
             best, lowest = j, score
     return best
 
@@ -228,6 +226,7 @@ def _start(
     number: int,
     data: tuple[Array, Array, Array],
     prior: Array,
+    noise: Array,
     own: Array,
     rng: np.random.Generator,
     work: Array,
@@ -244,7 +243,7 @@ def _start(
         direction[a] = 0.0
     _clear(form)
     if number == 1:
-        direction[_most_bimodal(*data)] = 1.0
+        direction[_most_bimodal(data, noise)] = 1.0
     elif number != 2:
         for a in range(1, size):
             direction[a] = rng.standard_normal() * np.sqrt(-own[a, a])
@@ -335,7 +334,7 @@ def find_split(
         if last:
             _blend(pair, best, 1.0)
         else:
-            _start(number, chain, prior, own, rng, work, forms[0])
+            _start(number, chain, prior, padded, own, rng, work, forms[0])
             _label(chain, forms[0], zeros, work, pair)
         for sweep in range(n_sweeps if last else TRIAL_SWEEPS):
             _odds_form(pair, model, rng, sampled, forms)

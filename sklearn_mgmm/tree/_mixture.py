@@ -1,245 +1,180 @@
-"""What a fitted tree answers as a flat mixture of its leaves."""
+"""What the leaves say of rows as a flat mixture: labels, densities and regressions."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import DensityMixin
-from sklearn.utils import Bunch, check_scalar
-from sklearn.utils.validation import check_is_fitted, validate_data
+from scipy.special import gammaln
 
+from sklearn_mgmm._gaussian import _missing
 from sklearn_mgmm._gaussian._density import classify, posterior
-from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._migrations import Versioned
-from sklearn_mgmm._runtime import Array, RandomState, draw_seed
-from sklearn_mgmm._validation import check_weights, plain_array
-from sklearn_mgmm.tree import _dask
-from sklearn_mgmm.tree._criteria import component_parameters
-from sklearn_mgmm.tree._nodes import node_gaussians
+from sklearn_mgmm._gaussian._moments import ROUNDING, Gaussians
+from sklearn_mgmm._runtime import Array, blocks
 
 # The most probabilities that one call returns: 16 GiB of them.
 MAX_PROBABILITIES = 2**31
+# A regression holds this many responsibilities or slopes at a time.
+_BLOCK_VALUES = 2**21
 
 
-class LeafMixture(DensityMixin, Versioned):
-    """The prediction, scoring and sampling methods of ``MGMMTree``."""
+class LeafMixture(NamedTuple):
+    """Fitted leaves, in the units of the columns. Rows may have NaN for no value."""
 
+    leaves: Gaussians
+    root: Gaussians  # one component, with the moments of them all
+    constant: Array  # (n_features,), True where the fit saw one value
+    outlier_weight: float
     n_jobs: int | None
-    random_state: RandomState
 
-    def _set_tree(self, tree: Bunch, constant: Array) -> None:
-        self.tree_ = tree
-        self.constant_columns_ = constant
-        self.n_components_ = len(tree.leaves)
-        self.weights_, self.means_, self.covariances_ = node_gaussians(
-            tree, tree.leaves
-        )
+    @property
+    def varying(self) -> Array:
+        """The columns that the Gaussians are over."""
+        return np.flatnonzero(~self.constant)
 
-    def _leaves(self) -> Gaussians:
-        check_is_fitted(self)
-        return Gaussians(self.weights_, self.means_, self.covariances_)
+    def marginal(self, columns: Array) -> "LeafMixture":
+        """Keep some columns, given as indices."""
+        leaves, root = self.leaves.marginal(columns), self.root.marginal(columns)
+        return self._replace(leaves=leaves, root=root, constant=self.constant[columns])
 
-    def _density(self) -> tuple[Gaussians, Array]:
-        """Return the leaves, and the columns that their density is over."""
-        return self._leaves(), np.flatnonzero(~self.constant_columns_)
+    def labels(self, X: Array, order: Array | None = None) -> Array:
+        """Return each row's most probable leaf. ``order`` changes only the speed."""
+        labels = classify(X, self.leaves, self.n_jobs, self.varying, order)
+        gappy, rows = self._with_gaps(X)
+        for block, _, proba in _missing.posteriors(rows, self.leaves, self.varying):
+            labels[gappy[block]] = proba.argmax(axis=1)
+        return labels
 
-    def _labels(self, X: Array, order: Array | None = None) -> Array:
-        leaves, columns = self._density()
-        return classify(X, leaves, self.n_jobs, columns, order)
+    def proba(self, X: Array) -> Array:
+        """Return the responsibilities, of shape (n_rows, n_leaves)."""
+        if len(X) * (n_leaves := len(self.leaves.weights)) > MAX_PROBABILITIES:
+            raise ValueError(
+                f"{len(X):,} rows by {n_leaves:,} leaves is past the limit of "
+                f"{MAX_PROBABILITIES:,} probabilities. Pass fewer rows at a time."
+            )
+        return self._posterior(X, self.leaves, proba=True)[1]
 
-    def _map_rows(
-        self, X: ArrayLike, function: Callable[[Array], Array], empty: Array
-    ) -> Array:
-        """Validate X and apply a function to it, lazily if it is a Dask array.
-
-        ``empty`` is what the function would give for no rows.
-        """
-        if _dask.is_dask_array(X):
-            X = _dask.by_rows(X)
-            validate_data(self, X, reset=False, skip_check_array=True)
-            return _dask.map_rows(X, function, empty)
-        return function(validate_data(self, plain_array(X), reset=False))
-
-    def predict(self, X: ArrayLike) -> Array:
-        """Return the most probable leaf of each row.
-
-        Parameters
-        ----------
-        X : array-like or Dask array of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        labels : ndarray of shape (n_samples,)
-            Indices into ``means_``. A Dask array gives a lazy Dask array.
-        """
-        (leaves, columns), n_jobs = self._density(), self.n_jobs
-        return self._map_rows(
-            X, lambda X: classify(X, leaves, n_jobs, columns), np.empty(0, np.intp)
-        )
-
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """Return the posterior probability of each leaf.
-
-        Parameters
-        ----------
-        X : array-like or Dask array of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        proba : ndarray of shape (n_samples, n_components)
-            Each row sums to 1. A Dask array gives a lazy Dask array.
-        """
-        (leaves, columns), n_jobs = self._density(), self.n_jobs
-        n_leaves = self.n_components_
-
-        def proba(X: Array) -> Array:
-            if len(X) * n_leaves > MAX_PROBABILITIES:
-                raise ValueError(
-                    f"{len(X):,} rows by {n_leaves:,} leaves is past the limit of "
-                    f"{MAX_PROBABILITIES:,} probabilities. Pass fewer rows at a time."
+    def log_density(self, X: Array) -> Array:
+        """Return each row's log-density, with the outliers' share of it."""
+        density = self._posterior(X, self.leaves, proba=False)[0]
+        for block in blocks(len(X), _BLOCK_VALUES // X.shape[1]):
+            if self.outlier_weight:
+                density[block] = np.logaddexp(
+                    np.log1p(-self.outlier_weight) + density[block],
+                    np.log(self.outlier_weight) + self._cauchy(X[block]),
                 )
-            return posterior(X, leaves, n_jobs, columns, proba=True)[1]
+            # A constant has no density, but a row that departs from it is an anomaly.
+            usual = self.root.means[0, self.constant]
+            errors = np.sqrt(ROUNDING) * np.maximum(abs(usual), 1)
+            gaps = np.nan_to_num(X[block][:, self.constant] - usual)
+            density[block] -= 2 * (np.log(np.hypot(gaps, errors)) - np.log(errors)).sum(
+                1
+            )
+        return density
 
-        return self._map_rows(X, proba, np.empty((0, n_leaves)))
+    def impute(self, X: Array, rng: np.random.Generator | None) -> Array:
+        """Fill the gaps with their conditional means or, given ``rng``, with a draw."""
+        filled = np.where(np.isnan(X) & self.constant, self.root.means, X)
+        gappy, rows = self._with_gaps(X)
+        leaves = self.leaves.marginal(self.varying)
+        if rng is None:
+            guesses = _missing.conditional_moments(rows, leaves)[0]
+        else:
+            guesses = _missing.draw_missing(rows, leaves, rng)
+        filled[np.ix_(gappy, self.varying)] = np.where(np.isnan(rows), guesses, rows)
+        return filled
 
-    def score_samples(self, X: ArrayLike) -> Array:
-        """Return the log-density of each row.
-
-        Parameters
-        ----------
-        X : array-like or Dask array of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        log_density : ndarray of shape (n_samples,)
-            In nats, jointly over the columns that varied in the fit. A Dask array
-            gives a lazy Dask array.
-        """
-        (leaves, columns), n_jobs = self._density(), self.n_jobs
-        return self._map_rows(
-            X,
-            lambda X: posterior(X, leaves, n_jobs, columns, proba=False)[0],
-            np.empty(0),
-        )
-
-    def score(
-        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
-    ) -> float:
-        """Return the mean log-density of the rows.
-
-        Parameters
-        ----------
-        X : array-like or Dask array of shape (n_samples, n_features)
-            The rows.
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), optional
-            How many times each row counts.
-
-        Returns
-        -------
-        score : float
-            In nats a row. Higher is better.
-        """
-        total, count = self._log_likelihood(X, sample_weight)
-        return total / count
-
-    def _log_likelihood(
-        self, X: ArrayLike, sample_weight: ArrayLike | None
-    ) -> tuple[float, float]:
-        """Return the summed log-density and the summed weight."""
-        scores = self.score_samples(X)
-        if _dask.is_dask_array(scores):
-            return _dask.weighted_total(scores, sample_weight)
-        weights = check_weights(sample_weight, len(scores))
-        return float((scores * weights).sum()), float(weights.sum())
-
-    def _n_parameters(self) -> int:
-        n_varying = int((~self.constant_columns_).sum())
-        return self.n_components_ * component_parameters(n_varying) - 1
-
-    def bic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the Bayesian information criterion, as ``GaussianMixture`` does.
-
-        Parameters
-        ----------
-        X : array-like or Dask array of shape (n_samples, n_features)
-            The rows.
-        sample_weight : array-like of shape (n_samples,), optional
-            How many times each row counts.
-
-        Returns
-        -------
-        bic : float
-            Lower is better.
-        """
-        total, count = self._log_likelihood(X, sample_weight)
-        return float(-2 * total + self._n_parameters() * np.log(count))
-
-    def aic(self, X: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return Akaike's information criterion, as ``GaussianMixture`` does.
-
-        Parameters
-        ----------
-        X : array-like or Dask array of shape (n_samples, n_features)
-            The rows.
-        sample_weight : array-like of shape (n_samples,), optional
-            How many times each row counts.
-
-        Returns
-        -------
-        aic : float
-            Lower is better.
-        """
-        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
-
-    def apply(self, X: ArrayLike) -> Array:
-        """Return the node number of each row's most probable leaf.
-
-        Parameters
-        ----------
-        X : array-like or Dask array of shape (n_samples, n_features)
-            The rows.
-
-        Returns
-        -------
-        nodes : ndarray of shape (n_samples,)
-            Indices into the arrays of ``tree_``.
-        """
-        (leaves, columns), nodes = self._density(), self.tree_.leaves
-        n_jobs = self.n_jobs
-        return self._map_rows(
-            X, lambda X: nodes[classify(X, leaves, n_jobs, columns)], nodes[:0]
-        )
-
-    def sample(
-        self, n_samples: int = 1, random_state: RandomState = None
+    def regress(
+        self, X: Array, inputs: Array, targets: Array, labels: Array | None
     ) -> tuple[Array, Array]:
-        """Draw independent rows from the mixture.
+        """Return the mean and variance of the targets, given X and any ``labels``.
 
-        Parameters
-        ----------
-        n_samples : int, default=1
-            The number of rows.
-        random_state : int, RandomState instance or None, default=None
-            Seeds the draw. ``None`` uses the estimator's own.
-
-        Returns
-        -------
-        X : ndarray of shape (n_samples, n_features)
-            The rows, in random order.
-        labels : ndarray of shape (n_samples,)
-            The leaf that each came from.
+        X holds the input columns alone.
         """
-        leaves, constant = self._leaves(), self.constant_columns_
-        check_scalar(n_samples, "n_samples", (int, np.integer), min_val=1)
-        seed = draw_seed(self.random_state if random_state is None else random_state)
-        rng = np.random.default_rng(seed)
-        labels = rng.choice(self.n_components_, n_samples, p=leaves.weights)
-        X = leaves.means[labels]
-        X[:, ~constant] = leaves.marginal(np.flatnonzero(~constant)).draw(labels, rng)
+        given = self.marginal(inputs)
+        coef, intercept = self.leaves.regression(inputs, targets)
+        cross = self.leaves.covariances[:, targets][:, :, inputs]
+        own = self.leaves.covariances[:, targets, targets]
+        residuals = np.maximum(own - (coef * cross).sum(axis=2), 0)
+        # Centring keeps the blend accurate for columns with a large offset.
+        center = given.root.means[0]
+        at_center = intercept + coef @ center
+
+        means, variances = np.empty((2, len(X), len(targets)))
+        for block in blocks(len(X), _BLOCK_VALUES // max(residuals.size, coef[0].size)):
+            x = X[block] - center
+            if labels is None:
+                proba = given._posterior(X[block], given.leaves, proba=True)[1]
+                lines = np.tensordot(x, coef, axes=(1, 2)) + at_center
+                means[block] = np.einsum("nk,nkt->nt", proba, lines)
+                lines -= means[block, None]
+                variances[block] = np.einsum("nk,nkt,nkt->nt", proba, lines, lines)
+                variances[block] += proba @ residuals
+            else:
+                k = labels[block]
+                means[block] = np.einsum("nti,ni->nt", coef[k], x) + at_center[k]
+                variances[block] = residuals[k]
+
+        gappy = np.flatnonzero(np.isnan(X).any(axis=1))
+        rows = np.pad(X[gappy], [(0, 0), (0, len(targets))], constant_values=np.nan)
+        joint = self.leaves.marginal(np.append(inputs, targets))
+        moments = _missing.conditional_moments(
+            rows, joint, None if labels is None else labels[gappy]
+        )
+        means[gappy], variances[gappy] = (each[:, len(inputs) :] for each in moments)
+        return means, variances
+
+    def affine(self, maps: Array, shift: Array) -> tuple[Gaussians, Array]:
+        """Map each leaf by its own matrix. Also return which columns are constant."""
+        mapped, varying = self.leaves.affine(maps, shift), self.varying
+        constant = ~maps[..., varying].any(axis=(0, 2)) & (np.ptp(mapped.means, 0) == 0)
+        scaled = (maps * np.sqrt(self.root.covariances[0].diagonal()))[:, ~constant]
+        norms = np.linalg.norm(scaled[..., varying], axis=2, keepdims=True)
+        if scaled.size and (
+            not norms.all()
+            or (
+                np.linalg.matrix_rank(scaled[..., varying] / norms, 1e-7)
+                < scaled.shape[1]
+            ).any()
+        ):
+            raise ValueError(
+                "The rows of matrix are dependent, so the result has no density."
+            )
+        mapped.covariances[:, constant] = mapped.covariances[:, :, constant] = 0
+        mapped.covariances[:, constant, constant] = ROUNDING
+        return mapped, constant
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw rows from the leaves, and return them with their labels."""
+        labels = rng.choice(len(self.leaves.weights), n_rows, p=self.leaves.weights)
+        X = self.leaves.means[labels]
+        X[:, self.varying] = self.leaves.marginal(self.varying).draw(labels, rng)
         return X, labels
+
+    def _with_gaps(self, X: Array) -> tuple[Array, Array]:
+        """Return the numbers of the rows with gaps, and their varying columns."""
+        has_gaps = np.isnan(X.min(initial=0))  # quicker than a mask, and no memory
+        gappy = np.flatnonzero(np.isnan(X).any(axis=1) if has_gaps else [])
+        return gappy, X[np.ix_(gappy, self.varying)]
+
+    def _posterior(
+        self, X: Array, gaussians: Gaussians, *, proba: bool
+    ) -> tuple[Array, Array]:
+        density, table = posterior(X, gaussians, self.n_jobs, self.varying, proba=proba)
+        gappy, rows = self._with_gaps(X)
+        for block, densities, shares in _missing.posteriors(
+            rows, gaussians, self.varying
+        ):
+            density[gappy[block]] = densities
+            if proba:
+                table[gappy[block]] = shares
+        return density, table
+
+    def _cauchy(self, X: Array) -> Array:
+        """Return the log-density of the Cauchy distribution shaped like the root."""
+        known = ~np.isnan(X)
+        peaks = self._posterior(
+            np.where(known, self.root.means, np.nan), self.root, proba=False
+        )[0]
+        distances = 2 * (peaks - self._posterior(X, self.root, proba=False)[0])
+        d = known[:, self.varying].sum(axis=1)
+        constant = gammaln((1 + d) / 2) - gammaln(0.5) + d / 2 * np.log(2)
+        return peaks + constant - (1 + d) / 2 * np.log1p(distances)

@@ -1,7 +1,7 @@
 """A tree as parallel node arrays. Node 0 is the root; parents precede children."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -16,19 +16,22 @@ _Node = TypeVar("_Node")
 
 
 def best_first(
-    root: _Node,
+    roots: Sequence[_Node],
     margin: Callable[[_Node], float],
     children: Callable[[_Node], tuple[_Node, ...]],
-    max_leaves: int | None,
+    least: float,
+    most: float,
 ) -> Iterator[_Node]:
-    """Yield the nodes to split, the largest positive margin first."""
-    heap, n_leaves = [(-margin(root), 0, root)], 1
-    while heap and heap[0][0] < 0 and (max_leaves is None or n_leaves < max_leaves):
-        node = heapq.heappop(heap)[2]
+    """Yield the nodes to split, by margin, until there are ``most`` leaves.
+
+    Past ``least`` leaves, a margin must be positive. -inf marks a node with no split.
+    """
+    heap = sorted((-margin(root), -i, root) for i, root in enumerate(roots))
+    while len(heap) < most and heap[0][0] < (np.inf if len(heap) < least else 0):
+        n_leaves, node = len(heap), heapq.heappop(heap)[2]
         yield node
         for side, child in enumerate(children(node)):
             heapq.heappush(heap, (-margin(child), 2 * n_leaves + side, child))
-        n_leaves += 1
 
 
 def build_tree(children: Array, gain: Array, cost: Array, leaves: Gaussians) -> Bunch:
@@ -75,56 +78,41 @@ def node_gaussians(tree: Bunch, nodes: Array) -> Gaussians:
 
 
 def with_leaves(tree: Bunch, leaves: Gaussians) -> Bunch:
-    """Return a tree of the same shape with other leaves."""
-    return build_tree(child_pairs(tree), tree.gain, tree.cost, leaves)
-
-
-def _subtree(tree: Bunch, children: Array, keep: Array, leaves: Gaussians) -> Bunch:
-    number = np.cumsum(keep) - 1
-    renumbered = np.where(children == LEAF, LEAF, number[children])[keep]
-    return build_tree(renumbered, tree.gain[keep], tree.cost[keep], leaves)
+    """Return a tree of the same shape with other leaves, given in order of label."""
+    by_node = leaves.take(np.argsort(tree.leaves))
+    other = build_tree(child_pairs(tree), tree.gain, tree.cost, by_node)
+    other.leaves = tree.leaves.copy()
+    return other
 
 
 def cut_tree(
-    tree: Bunch, penalty: float, max_depth: int | None, max_leaves: int | None
+    tree: Bunch,
+    penalty: float,
+    max_depth: int | None,
+    max_leaves: int | None,
+    *,
+    all_pay: bool,
 ) -> Bunch:
-    """Keep the splits that growth would make under tighter limits."""
-    margins = tree.gain - penalty * tree.cost
-    if max_depth is not None:
-        margins[tree.depth >= max_depth] = 0
+    """Keep the best splits within the limits, of those that pay or are taken to."""
     children = child_pairs(tree)
+    margins = np.where(children[:, 0] == LEAF, -np.inf, tree.gain - penalty * tree.cost)
+    if max_depth is not None:
+        margins[tree.depth >= max_depth] = -np.inf
+    most = max_leaves or np.inf
     splits = list(
-        best_first(0, margins.__getitem__, lambda n: tuple(children[n]), max_leaves)
+        best_first(
+            [0],
+            margins.__getitem__,
+            lambda n: tuple(children[n]),
+            most if all_pay else 1,
+            most,
+        )
     )
     keep = np.isin(tree.parent, [LEAF, *splits])
     is_leaf = ~np.isin(np.arange(len(keep)), splits)
-    children[is_leaf] = LEAF
-    return _subtree(tree, children, keep, node_gaussians(tree, keep & is_leaf))
-
-
-def keep_leaves(tree: Bunch, kept: Array, leaves: Gaussians) -> Bunch:
-    """Keep the leaves with the given labels, in order, and give them new Gaussians.
-
-    The sibling of a removed leaf takes its parent's place.
-    """
-    children = child_pairs(tree)
-    heir = np.full(len(children), LEAF)
-    heir[tree.leaves[kept]] = tree.leaves[kept]
-    for node in np.flatnonzero(children[:, 0] != LEAF)[::-1]:
-        children[node] = left, right = heir[children[node]]
-        heir[node] = max(left, right) if LEAF in (left, right) else node
-    return _subtree(tree, children, heir == np.arange(len(heir)), leaves)
-
-
-def graft(
-    tree: Bunch, labels: Array, gain: Array, cost: Array, children: Gaussians
-) -> Bunch:
-    """Split the leaves with the given labels. ``children`` has two for each."""
-    n_new, split = 2 * len(labels), tree.leaves[labels]
-    pairs = np.vstack([child_pairs(tree), np.full((n_new, 2), LEAF)])
-    pairs[split] = len(tree.parent) + np.arange(n_new).reshape(-1, 2)
-    scores = np.pad([tree.gain, tree.cost], [(0, 0), (0, n_new)])
-    scores[:, split] = gain, cost
-    kept = node_gaussians(tree, np.delete(tree.leaves, labels))
-    leaves = Gaussians(*map(np.concatenate, zip(kept, children, strict=True)))
-    return build_tree(pairs, scores[0], scores[1], leaves)
+    children = np.where(is_leaf[:, None], LEAF, (np.cumsum(keep) - 1)[children])
+    leaves = node_gaussians(tree, keep & is_leaf)
+    cut = build_tree(children[keep], tree.gain[keep], tree.cost[keep], leaves)
+    if keep.all():
+        cut.leaves = tree.leaves.copy()
+    return cut

@@ -1,200 +1,216 @@
-"""EM over the leaves, with removal of those that do not pay their cost."""
+"""EM over the leaves under their shared prior, and pruning back to the best size."""
 
-from collections.abc import Callable
-from functools import partial
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.special import softmax
-from sklearn.utils import Bunch
 
+from sklearn_mgmm._gaussian import _prior
 from sklearn_mgmm._gaussian._density import Expectation
-from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics, pool
+from sklearn_mgmm._gaussian._em import extrapolate, run_em
+from sklearn_mgmm._gaussian._merge import nearest_partners, pair_entropies
+from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.tree._criteria import score_leaves
-from sklearn_mgmm.tree._growth import Settings
-from sklearn_mgmm.tree._nodes import keep_leaves, node_gaussians
+from sklearn_mgmm.tree._criteria import leaf_values, size_value
+from sklearn_mgmm.tree._settings import Settings
+from sklearn_mgmm.tree._table import EStep
 
-# A leaf is tested against this many others, chosen from this many nearest means.
+# One or two rows are no cluster: they join another leaf, or are outliers.
+LEAST_ROWS = 2.5
+# The leaves that each is tried for a merge with.
 _N_PARTNERS = 2
-_N_NEIGHBORS = 10
-# A leaf with less than this much of a row is dropped without a test.
-_EMPTY = 0.1
-_MAX_TRIALS = 12
-_TRIAL_PASSES = 3
-# Among this many leaves or more, one is not worth the passes of a trial.
-_TRIAL_LEAVES = 99
-# Leaves are first judged once a pass gains less than this many times ``tol``.
-_SETTLED = 5
-# With too few leaves for the data, EM tends to turn one into a catch-all for the rows
-# that fit no other. A few passes with sharper labels keep them compact.
-_SHARPNESS = 1.5
+# Pruning ends when less than this share of the leaves is left to remove.
+_SETTLED = 0.01
+# The power and the passes of ``sharpen``, chosen on reconstructions of photographs.
+_SHARPNESS = 2.5
 _SHARP_PASSES = 6
+# A log-likelihood is a sum over columns, so past this many the tolerance grows too.
+_TOL_COLUMNS = 10
+# The share of each M-step by which EM goes past it. At 1 it would not settle.
+_OVERRELAXATION = 0.6
 
-# Takes the leaves, the measurement variances and the partners of each leaf.
-EStep = Callable[[Gaussians, Array, Array], Expectation]
 
+class Mixture(NamedTuple):
+    """Leaves, with what the last E-step found of them."""
 
-class _State(NamedTuple):
-    leaves: Gaussians
-    kept: Array  # the label that each leaf had in the grown tree
-    n_iter: int = 0
+    statistics: Array  # (n_leaves, d + 1, d + 1)
+    prior: _prior.Prior
+    earlier: Array  # the part of the statistics that is from rows no longer held
+    lost_entropy: float = 0.0  # of those rows' labels, through merges
+    objective: float = -np.inf  # in nats
+    entropy: float = 0.0  # of the labels
+    outliers: float = 0.0  # the weight of the rows that no leaf explains
     converged: bool = False
 
-
-def refine(
-    tree: Bunch,
-    on_sample: EStep | None,
-    on_all: EStep,
-    noise: Array,
-    settings: Settings,
-) -> tuple[Bunch, int, bool]:
-    """Refine a grown tree. Return it, the number of passes, and if EM converged.
-
-    Most passes see only a sample, weighted to stand for all the rows.
-    """
-    state = _State(node_gaussians(tree, tree.leaves), np.arange(len(tree.leaves)))
-    if on_sample is not None:
-        if len(state.kept) > (settings.max_leaf_nodes or np.inf):
-            first: EStep = partial(_sharpened, on_sample)
-            loose = settings._replace(max_iter=_SHARP_PASSES, tol=-np.inf)
-        else:
-            first, loose = on_sample, settings._replace(tol=_SETTLED * settings.tol)
-        state, _ = _run_em(state, first, noise, loose, remove=False)
-        state, _ = _run_em(state, on_sample, noise, settings, remove=True)
-    state, step = _run_em(state, on_all, noise, settings, remove=True)
-    n_leaves = len(state.kept)
-    if (
-        state.converged
-        and n_leaves < _TRIAL_LEAVES
-        and n_leaves != settings.max_leaf_nodes
-    ):
-        state = _try_deletions(state, step, on_all, noise, settings)
-    return keep_leaves(tree, state.kept, state.leaves), state.n_iter, state.converged
+    def leaves(self, noise: Array) -> Gaussians:
+        """Take the M-step."""
+        return _prior.estimate(_prior.to_groups(self.statistics, noise), self.prior)
 
 
-def _sharpened(
-    e_step: EStep, leaves: Gaussians, noise: Array, partners: Array
-) -> Expectation:
-    """Run an E-step with each weighted density raised to the power ``_SHARPNESS``."""
-    volumes = np.linalg.slogdet(leaves.covariances)[1]
-    heights = _SHARPNESS * np.log(leaves.weights) + (1 - _SHARPNESS) / 2 * volumes
-    weights = np.maximum(softmax(heights), np.finfo(float).tiny)
-    sharper = Gaussians(weights, leaves.means, leaves.covariances / _SHARPNESS)
-    return e_step(sharper, noise, partners)
+class Refiner:
+    """EM and pruning on one set of rows. It counts its passes over them."""
 
+    def __init__(self, e_step: EStep, noise: Array, settings: Settings) -> None:
+        self.e_step, self.noise, self.settings = e_step, noise, settings
+        self.n_passes = 0
 
-def _run_em(
-    state: _State, e_step: EStep, noise: Array, settings: Settings, *, remove: bool
-) -> tuple[_State, Expectation]:
-    """Run EM until a pass gains less than ``tol`` and removes at most 1% of leaves."""
-    leaves, kept, n_iter, _ = state
-    previous, converged = -np.inf, False
-    limit = settings.max_leaf_nodes or len(kept)
-    # The leaf limit must be met even when the passes run out.
-    while not converged and (
-        n_iter - state.n_iter < settings.max_iter or (remove and len(kept) > limit)
-    ):
-        n_iter += 1
-        partners = _partners(leaves) if remove else np.empty((len(kept), 0))
-        step = e_step(leaves, noise, partners)
-        sums, counts = step.statistics, step.statistics[:, 0, 0]
-        score = step.log_likelihood / counts.sum()
-        alive = counts >= min(_EMPTY, counts.max())
-        if partners.size and alive.all():
-            sums, alive = _remove(step, partners, noise, settings)
-            # When the limit is what holds the leaves back, they all pay with ease.
-            remove = not alive.all() or len(kept) != settings.max_leaf_nodes
-        # Among hundreds of leaves, one or two are on the verge in every pass.
-        settled = (~alive).sum() <= len(alive) // 100 and bool(alive.sum() <= limit)
-        converged = bool(settled and score - previous < settings.tol)
-        previous = score if settled else -np.inf
-        leaves, kept = from_statistics(sums[alive], noise), kept[alive]
-        if settings.verbose > 1:
-            print(f"Pass {n_iter}: {len(kept)} leaves, log-likelihood {score:.4f}")
-    return _State(leaves, kept, n_iter, converged), step
+    def start(self, statistics: Array, earlier: Array | None = None) -> Mixture:
+        """Learn a prior for new leaves."""
+        groups = _prior.to_groups(statistics, self.noise)
+        prior = _prior.learn(groups, self.settings.covariance_type)
+        none = np.zeros((len(statistics), 1, 1))
+        return Mixture(statistics, prior, none if earlier is None else earlier)
 
+    def sharpen(self, mixture: Mixture) -> Mixture:
+        """Run a few passes with each weighted density raised to a power.
 
-def _try_deletions(
-    state: _State, step: Expectation, e_step: EStep, noise: Array, settings: Settings
-) -> _State:
-    """Delete the weakest leaf and refit the rest, for as long as that pays.
+        With far too few leaves for the data, EM turns one into a catch-all for the
+        rows that fit no other. Sharper labels at first keep the leaves compact.
+        """
+        for _ in range(_SHARP_PASSES):
+            weights, means, covariances = mixture.leaves(self.noise)
+            volumes = np.linalg.slogdet(covariances)[1]
+            heights = _SHARPNESS * np.log(weights) + (1 - _SHARPNESS) / 2 * volumes
+            # These weights are so large that no row falls to the outliers' background.
+            weights = np.exp(np.maximum(heights - heights.max() + 600, -600))
+            sharper = Gaussians(weights, means, covariances / _SHARPNESS)
+            mixture = self._expect(mixture, sharper)[0]
+        return mixture
 
-    A leaf that bridges clusters has bent its neighbours around it, so it looks useful
-    until they have moved back, and EM alone takes hundreds of passes to starve it.
-    """
-    for _ in range(min(_MAX_TRIALS, len(state.kept) - 1)):
-        weakest = int(np.argmin(step.losses / step.statistics[:, 0, 0]))
-        pair = np.array([[weakest, _partners(state.leaves)[weakest, 0]]])
-        _, cost = score_leaves(
-            step.statistics[pair], np.zeros(1), noise, settings.criterion, settings.tol
+    def converge(self, mixture: Mixture) -> Mixture:
+        """Run EM until a pass raises the objective by less than ``tol`` a row."""
+        steps = chain([0.0], repeat(_OVERRELAXATION))
+
+        def m_step(
+            last: tuple[Mixture, Gaussians], new: Mixture
+        ) -> tuple[Mixture, Gaussians]:
+            leaves, step = new.leaves(self.noise), next(steps)
+            if step and len(leaves.weights) == len(last[1].weights):
+                leaves = extrapolate(last[1], leaves, step)
+            return new, leaves
+
+        result = run_em(
+            (mixture, mixture.leaves(self.noise)),
+            lambda current: self.iterate(*current),
+            m_step,
+            tol=self.settings.tol * max(len(self.noise) / _TOL_COLUMNS, 1),
+            max_iter=self.settings.max_iter,
+            verbose=self.settings.verbose > 1,
         )
-        rest = np.delete(np.arange(len(state.kept)), weakest)
-        trial = _State(state.leaves.take(rest), state.kept[rest], state.n_iter)
-        brief = settings._replace(max_iter=_TRIAL_PASSES, tol=-np.inf)
-        trial, after = _run_em(trial, e_step, noise, brief, remove=False)
-        loss = step.log_likelihood - after.log_likelihood
-        if loss >= settings.split_penalty * cost[0]:
-            return state._replace(n_iter=trial.n_iter)
-        state, step = _run_em(trial, e_step, noise, settings, remove=True)
-        if not state.converged or len(state.kept) == 1:
-            break
-    return state
+        return result.expectation._replace(converged=result.converged)
 
+    def prune(self, mixture: Mixture, patience: int) -> Mixture:
+        """Remove leaves, with EM in between, and return the best mixture on the way.
 
-def _partners(leaves: Gaussians) -> Array:
-    """Name, for each leaf, the others that it would lose least by joining."""
-    n_leaves = len(leaves.weights)
-    if n_leaves == 1:
-        return np.empty((1, 0))
-    n_near = min(_N_NEIGHBORS + 1, n_leaves)
-    near = KDTree(leaves.means).query(leaves.means, n_near)[1].ravel()
-    own = np.repeat(np.arange(n_leaves), n_near)
+        A leaf that bridges clusters has bent its neighbours around it, and looks useful
+        until they have moved back. So ``patience`` removals may fail to pay.
+        """
+        settings = self.settings
+        while len(mixture.statistics) > settings.most_leaves:
+            mixture = self._remove(mixture)[0]
+        best = mixture = self.converge(mixture)
+        n_failures = 0
+        while (n_leaves := len(mixture.statistics)) > settings.least_leaves:
+            mixture, n_paid = self._remove(mixture)
+            if n_paid <= _SETTLED * n_leaves and n_failures >= patience:
+                break
+            mixture = self.converge(mixture)
+            enough = len(mixture.statistics) >= settings.least_leaves
+            if enough and mixture.objective > best.objective:
+                best, n_failures = mixture, 0
+            elif (n_failures := n_failures + 1) > patience:
+                break
+        return best
 
-    def volume(gaussians: Gaussians) -> Array:
-        return gaussians.weights * np.linalg.slogdet(gaussians.covariances)[1]
+    def iterate(self, mixture: Mixture, leaves: Gaussians) -> tuple[float, Mixture]:
+        """Take an E-step and a step in the prior. Return the objective a row too."""
+        settings = self.settings
+        mixture, step = self._expect(mixture, leaves)
+        groups = _prior.to_groups(mixture.statistics, self.noise)
+        prior, scores = _prior.improve(groups, mixture.prior)
+        total = groups.counts.sum()
+        objective = (
+            leaf_values(groups, scores, prior, total, settings)[0].sum()
+            + size_value(len(groups.counts), settings)
+            + (step.entropy - mixture.lost_entropy) * settings.counts_entropy
+            + step.rest
+            - scores.prior_cost
+        )
+        return objective / (total + step.outliers), mixture._replace(
+            prior=prior,
+            objective=objective,
+            entropy=step.entropy,
+            outliers=step.outliers,
+        )
 
-    apart = volume(leaves)
-    loss = volume(pool(leaves.take(own), leaves.take(near))) - apart[own] - apart[near]
-    loss[own == near] = np.inf
-    ranks = np.argsort(loss.reshape(n_leaves, n_near), axis=1, kind="stable")
-    chosen = ranks[:, : min(_N_PARTNERS, n_near - 1)]
-    return np.take_along_axis(near.reshape(n_leaves, n_near), chosen, axis=1)
+    def _expect(
+        self, mixture: Mixture, leaves: Gaussians
+    ) -> tuple[Mixture, Expectation]:
+        """Take an E-step, and take it again without any leaves that it empties."""
+        earlier, total = mixture.earlier, leaves.weights.sum()
+        while True:
+            self.n_passes += 1
+            step = self.e_step(leaves, self.noise, np.empty((len(earlier), 0), np.intp))
+            statistics = step.statistics + earlier
+            counts = statistics[:, 0, 0]
+            alive = (counts >= LEAST_ROWS) | (earlier[:, 0, 0] > 0)
+            if not alive.all():
+                needed = np.argsort(counts)[-self.settings.least_leaves :]
+                alive[needed] |= counts[needed] >= min(0.5, counts.max())
+            if alive.all():
+                return mixture._replace(statistics=statistics, earlier=earlier), step
+            leaves, earlier = leaves.take(alive), earlier[alive]
+            leaves.weights[:] *= total / leaves.weights.sum()
 
+    def _remove(self, mixture: Mixture) -> tuple[Mixture, int]:
+        """Remove the leaves that do not pay or are over the limit, or else the weakest.
 
-def _remove(
-    step: Expectation, partners: Array, noise: Array, settings: Settings
-) -> tuple[Array, Array]:
-    """Remove leaves that would not be split off again, or are over the leaf limit.
+        A leaf joins its partner or, if that loses more, as for one that bridges two
+        clusters, is deleted. Return the mixture, and how many removals paid.
+        """
+        settings, leaves = self.settings, mixture.leaves(self.noise)
+        n_leaves, earlier = len(leaves.weights), mixture.earlier.copy()
+        partners = nearest_partners(leaves, _N_PARTNERS)
+        first, second = np.arange(n_leaves).repeat(partners.shape[1]), partners.ravel()
+        self.n_passes += 1
+        step = self.e_step(leaves, self.noise, partners)
+        # A trace of the old statistics keeps a leaf that has just emptied from 0 / 0.
+        statistics = step.statistics + earlier + 1e-9 * mixture.statistics
+        lost, held = np.zeros(len(first)), earlier[:, 0, 0] > 0
+        if (both := held[first] & held[second]).any():
+            before = leaves._replace(weights=earlier[:, 0, 0])
+            lost[both] = pair_entropies(
+                before.take(first[both]), before.take(second[both])
+            )
 
-    A leaf joins its partner or, if that loses more, as for one that bridges two
-    clusters, is deleted. Return the new sums, and which leaves remain.
-    """
-    sums = step.statistics.copy()
-    pairs = np.column_stack(
-        [np.repeat(np.arange(len(sums)), partners.shape[1]), partners.ravel()]
-    )
-    entropies, losses = step.entropies.ravel(), step.losses[pairs[:, 0]]
-    gain, cost = score_leaves(
-        sums[pairs], entropies, noise, settings.criterion, settings.tol
-    )
-    margins = np.minimum(gain, losses) - settings.split_penalty * cost
-    excess = len(sums) - (settings.max_leaf_nodes or len(sums))
-    alive, free = np.ones(len(sums), bool), np.ones(len(sums), bool)
-    for rank, index in enumerate(np.argsort(margins, kind="stable")):
-        # Far down the ranking, another removal in the next pass is the better one.
-        if margins[index] > 0 and (excess <= 0 or rank > 2 * excess):
-            break
-        pair = pairs[index]
-        deleted = losses[index] < gain[index]
-        # Each removal was scored with the leaves around it in place.
-        involved = [pair[0], *partners[pair[0]]] if deleted else pair
-        if not free[involved].all():
-            continue
-        if not deleted:
-            pair = pair[np.argsort(sums[pair, 0, 0], kind="stable")]
-            sums[pair[1]] += sums[pair[0]]
-        alive[pair[0]], free[involved] = False, False
-        excess -= 1
-    return sums, alive
+        joined = statistics[first] + statistics[second]
+        groups = _prior.to_groups(np.concatenate([statistics, joined]), self.noise)
+        scores = _prior.score(groups, mixture.prior)
+        total = groups.counts[:n_leaves].sum()
+        values, charges = leaf_values(groups, scores, mixture.prior, total, settings)
+        by_merging = values[n_leaves:] - values[first] - values[second]
+        by_merging -= (step.entropies.ravel() + lost) * settings.counts_entropy
+        by_deleting = np.where(held, -np.inf, charges[:n_leaves] - step.losses)[first]
+        gains = np.maximum(by_merging, by_deleting)
+        gains += size_value(n_leaves - 1, settings) - size_value(n_leaves, settings)
+
+        alive, free = np.ones(n_leaves, bool), np.ones(n_leaves, bool)
+        excess, n_paid = n_leaves - settings.most_leaves, 0
+        lost_entropy = mixture.lost_entropy
+        for rank, index in enumerate(np.argsort(-gains, kind="stable")):
+            # Far down the ranking, a removal after the next pass is the better one.
+            wanted = not rank or gains[index] > 0 or (excess > 0 and rank <= 2 * excess)
+            if not wanted or alive.sum() == settings.least_leaves:
+                break
+            leaf, partner = first[index], second[index]
+            merged = by_merging[index] >= by_deleting[index]
+            # Each removal was scored with the leaves around it in place.
+            involved = [leaf, partner] if merged else [leaf, *partners[leaf]]
+            if free[involved].all():
+                statistics[partner] += merged * statistics[leaf]
+                earlier[partner] += earlier[leaf]
+                lost_entropy += lost[index]
+                alive[leaf], free[involved] = False, False
+                excess, n_paid = excess - 1, n_paid + int(gains[index] > 0)
+        smaller = self.start(statistics[alive], earlier[alive])
+        return smaller._replace(lost_entropy=lost_entropy), n_paid

@@ -5,7 +5,7 @@ from scipy.special import betaln
 from scipy.stats import invwishart, multivariate_normal, multivariate_t
 
 from sklearn_mgmm._runtime import readonly
-from sklearn_mgmm.tree._criteria import score_leaves, score_splits
+from sklearn_mgmm.tree._criteria import score_splits
 from sklearn_mgmm.tree._gibbs import _class_form, find_split
 
 
@@ -60,11 +60,11 @@ def test_criteria_match_scipy(n):
     factor = sum(log_evidence(prior, rows) for rows in parts) - log_evidence(prior, X)
 
     pairs = np.array([[sums_of(rows) for rows in parts]])
-    _, cost = score_leaves(pairs, np.zeros(1), np.zeros(n), "mic", 0.01)
-    assert_allclose(cost, max(*costs[1:], (n + 1) * (n + 2)) + 0.65)
 
     def score(criterion):
-        return np.ravel(score_splits(pairs, np.array([7.0]), np.zeros(n), criterion))
+        return np.ravel(
+            score_splits(pairs, np.array([7.0]), np.zeros((1, n)), criterion)
+        )
 
     assert_allclose(score("mic"), [gain + 7, costs[1] + costs[2]])
     assert_allclose(score("aic"), [gain + 7, 1 + n + n * (n + 1) / 2])

@@ -1,6 +1,8 @@
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs
@@ -64,7 +66,7 @@ def test_predictions_are_lazy(method):
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        (da.where(CHUNKED > 5, np.nan, CHUNKED), "NaN"),
+        (da.where(CHUNKED > 5, np.inf, CHUNKED), "infinity"),
         (CHUNKED[:, 0], "2D"),
         (CHUNKED[:0], "empty"),
     ],
@@ -72,3 +74,19 @@ def test_predictions_are_lazy(method):
 def test_bad_arrays_are_refused(bad, message):
     with pytest.raises(ValueError, match=message):
         MGMMTree().fit(bad)
+
+
+@pytest.mark.usefixtures("small_sample")
+def test_a_data_frame_keeps_its_names_and_stays_lazy():
+    frame = pd.DataFrame(X, columns=["a", "b", "c"]).astype({"b": "Float64"})
+    frame.loc[::7, "b"] = pd.NA
+    lazy = dd.from_pandas(frame, npartitions=5)
+    model = MGMMTree(random_state=0).fit(lazy, sample_weight=lazy["a"] * 0 + 3)
+    assert list(model.feature_names_in_) == ["a", "b", "c"]
+    assert model.n_components_ == 6
+    assert not hasattr(model, "labels_")
+    assert_array_equal(model.predict(lazy).compute(), model.predict(frame))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(lazy[["b", "a", "c"]])
+    with pytest.raises(ValueError, match="in memory"):
+        model.impute(lazy)

@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skimage import data
 
 from sklearn_mgmm import MGMMTree
-from sklearn_mgmm.tree._nodes import graft, node_gaussians
 
 IMAGE = data.camera()[::8, ::8]
 X = np.column_stack([*np.indices(IMAGE.shape).reshape(2, -1)[::-1], IMAGE.ravel()])
@@ -136,19 +135,31 @@ def test_an_affine_map_carries_the_measurement_variance(model):
     assert_allclose(moved.measurement_variance_, [x + 4 * y, 9 * grey])
 
 
-def test_every_split_of_a_refined_tree_paid_its_cost(model):
-    tree = model.tree_
-    inner = tree.children_left >= 0
-    assert (tree.gain[inner] > tree.cost[inner]).all()
+def test_a_split_gains_what_its_two_children_add_to_the_likelihood():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(4000, 2)) * np.tile([[1], [3]], (2000, 1))
+    two = MGMMTree(random_state=0).fit(rows)
+    gain = len(rows) * (two.score(rows) - two.cut(max_depth=0).score(rows))
+    assert two.tree_.gain[0] == pytest.approx(gain, rel=0.2)
+    ratio = two.tree_.gain[0] / two.tree_.cost[0]
+    sizes = [two.cut(split_penalty=ratio * f).n_components_ for f in (0.9, 1.1)]
+    assert sizes == [2, 1]
 
 
-def test_a_graft_records_its_splits_and_keeps_the_other_leaves(model):
-    tree, labels = model.cut(max_leaf_nodes=3).tree_, np.array([2, 0])
-    halves = node_gaussians(tree, tree.leaves[labels].repeat(2))
-    halves = halves._replace(weights=halves.weights / 2)
-    grown = graft(tree, labels, np.array([7.0, 8.0]), np.array([1.0, 2.0]), halves)
-    assert_array_equal(grown.gain[tree.leaves], [8, 0, 7])
-    assert_array_equal(grown.cost[tree.leaves], [2, 0, 1])
-    assert len(grown.leaves) == 5
-    assert_allclose(grown.mean[:5], tree.mean)
-    assert_allclose(grown.weight[:5], tree.weight)
+@pytest.mark.parametrize("depth", [2, 3, 5])
+def test_a_refined_tree_keeps_to_its_depth(depth):
+    # Each cluster is further out than the last, so the natural tree is a chain.
+    rows = np.random.default_rng(0).normal(3.0 ** np.arange(2, 10).repeat(50))[:, None]
+    model = MGMMTree(max_depth=depth, random_state=0).fit(rows)
+    assert model.tree_.depth.max() == depth
+    assert model.n_components_ == min(2**depth, 8)
+
+
+def test_the_standard_deviation_of_a_regression_matches_integration(model):
+    grey = np.arange(-300, 600, 0.1)
+    joint = np.exp(model.score_samples(np.insert(grey[:, None], 0, [[20.5], [31]], 1)))
+    mean, std = model.regress([[20.5, 31]], [0, 1], [2], return_std=True)
+    assert_allclose(std**2, (grey - mean[0]) ** 2 @ joint / joint.sum())
+    k = model.labels_[777]
+    _, own = model.regress(X[777:778], [0, 1], [2], given="row", return_std=True)
+    assert_allclose(own**2, 1 / model.precisions_[k, 2, 2])

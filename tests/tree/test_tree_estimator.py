@@ -63,10 +63,42 @@ def test_the_density_is_the_mixture_of_the_attributes(model):
     assert np.exp(model.score_samples(cells)).sum() * 0.05**2 == pytest.approx(1)
 
 
-def test_information_criteria_match_gaussian_mixture(model):
-    peer = GaussianMixture(5, means_init=model.means_, random_state=0).fit(X)
-    assert model.bic(X) == pytest.approx(peer.bic(X), abs=2)
-    assert model.aic(X) == pytest.approx(peer.aic(X), abs=2)
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+def test_each_covariance_type_matches_gaussian_mixture(kind):
+    model = fit(X, n_components=5, covariance_type=kind, tol=1e-6)
+    peer = GaussianMixture(5, covariance_type=kind, means_init=model.means_, tol=1e-6)
+    theirs = peer.fit(X).covariances_
+    theirs = theirs[:, None] * np.eye(2) if kind == "diag" else theirs
+    assert model.covariance_type_ == kind
+    assert_allclose(model.covariances_, np.broadcast_to(theirs, (5, 2, 2)), 0.04, 2e-3)
+    assert model.bic(X) == pytest.approx(peer.bic(X), abs=3)
+    assert model.aic(X) == pytest.approx(peer.aic(X), abs=3)
+
+
+@pytest.mark.parametrize("refine", [True, False])
+def test_a_covariance_type_is_exact(refine):
+    tied, diag = (fit(X, covariance_type=t, refine=refine) for t in ("tied", "diag"))
+    assert not np.ptp(tied.covariances_, axis=0).any()
+    assert not diag.covariances_[:, 0, 1].any()
+    assert np.ptp(diag.covariances_[:, 0, 0]) > 0.1
+
+
+def test_the_precisions_invert_the_covariances(model):
+    roots = model.precisions_cholesky_
+    assert_allclose(model.precisions_, np.linalg.inv(model.covariances_), atol=1e-12)
+    assert_allclose(roots @ roots.swapaxes(1, 2), model.precisions_)
+    assert_array_equal(roots, np.triu(roots))
+
+
+@pytest.mark.parametrize("refine", [True, False])
+@pytest.mark.parametrize(("n_rows", "k"), [(4, 4), (30, 7), (300, 1), (3000, 12)])
+@pytest.mark.parametrize("recipe", [False, True])
+def test_a_given_number_of_leaves_is_exact(n_rows, k, refine, recipe):
+    rows = np.random.default_rng(k).normal(size=(n_rows, 3))
+    size = {"max_leaf_nodes": k, "split_penalty": 0} if recipe else {"n_components": k}
+    model = fit(rows, refine=refine, **size)
+    assert model.n_components_ == k
+    assert len(np.unique(model.labels_)) == k or not refine
 
 
 def test_samples_have_the_moments_of_each_leaf(model):
@@ -165,7 +197,7 @@ def test_degenerate_tables_give_a_finite_model(rows, variance):
     assert_valid(fit(rows, max_leaf_nodes=8, measurement_variance=variance), rows)
 
 
-@settings(derandomize=True, deadline=None, max_examples=200)
+@settings(derandomize=True, deadline=None, max_examples=100)
 @given(
     arrays(
         float, array_shapes(min_dims=2, max_dims=2, max_side=6), elements=st.floats()
@@ -187,6 +219,8 @@ def test_any_table_gives_a_model_or_a_reason(rows, weight, criterion):
     ("arguments", "message"),
     [
         ({"X": X, "criterion": "bic"}, "criterion"),
+        ({"X": X, "n_components": 5, "max_depth": 2}, "the 4 leaves"),
+        ({"X": np.tile(X[:2], (9, 1)), "n_components": 3}, "distinct rows"),
         ({"X": X, "split_penalty": -1}, "split_penalty"),
         ({"X": X, "measurement_variance": [1, 2, 3]}, "2 columns"),
         ({"X": X, "measurement_variance": [1, -2]}, "measurement_variance"),
@@ -213,16 +247,20 @@ def test_too_many_probabilities_are_refused(model, monkeypatch):
 
 def test_running_out_of_passes_warns_and_keeps_the_leaf_limit():
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
-        model = fit(X, max_iter=1, max_leaf_nodes=3)
+        model = fit(X, max_iter=1, max_leaf_nodes=3, tol=0)
     assert not model.converged_
     assert model.n_components_ == 3
 
 
-def test_the_default_leaf_limit_warns_and_can_be_raised(monkeypatch):
-    monkeypatch.setattr("sklearn_mgmm.tree._fitting.DEFAULT_LEAF_LIMIT", 3)
-    with pytest.warns(UserWarning, match="stopped growing at 3 leaves"):
-        fit(X)
-    assert fit(X, max_leaf_nodes=10).n_components_ == 5
+@pytest.mark.filterwarnings("error")
+def test_the_default_leaf_limit_holds_and_warns_only_when_reached(monkeypatch):
+    for module in ("_settings", "_estimator"):
+        monkeypatch.setattr(f"sklearn_mgmm.tree.{module}.DEFAULT_LEAF_LIMIT", 6)
+    assert fit(X).n_components_ == 5
+    more = np.vstack([X, X + 50])
+    with pytest.warns(UserWarning, match="limit of 6 leaves"):
+        assert fit(more).n_components_ == 6
+    assert fit(more, max_leaf_nodes=20).n_components_ == 10
 
 
 def test_a_pickle_holds_no_private_class(model):

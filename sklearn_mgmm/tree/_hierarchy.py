@@ -1,0 +1,77 @@
+"""The tree over refined leaves, built from the bottom up."""
+
+import numpy as np
+from sklearn.utils import Bunch
+
+from sklearn_mgmm._gaussian._density import whiten
+from sklearn_mgmm._gaussian._merge import merge_costs, pair_entropies
+from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.tree._nodes import LEAF, build_tree, node_gaussians
+
+
+def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch:
+    """Merge the pair that loses least likelihood, until one node is left.
+
+    The weights of ``leaves`` are counts, and ``costs`` is what each was charged.
+    """
+    n_leaves = len(costs)
+    merges = _agglomerate(leaves, max_depth)
+    # Parents must precede their children, so the merges are numbered in reverse.
+    number = np.append(
+        np.arange(n_leaves) + n_leaves - 1, np.arange(n_leaves - 1)[::-1]
+    )
+    children = np.vstack([number[merges[::-1]], np.full((n_leaves, 2), LEAF)])
+    totals = np.zeros((len(number), 2))
+    totals[:n_leaves, 0], totals[:n_leaves, 1] = costs, 1
+    for step, pair in enumerate(merges):
+        totals[n_leaves + step] = totals[pair].sum(axis=0)
+    cost = np.empty(len(number))
+    cost[number] = totals[:, 0] / totals[:, 1]
+
+    tree = build_tree(children, np.zeros(len(number)), cost, leaves)
+    inner = slice(n_leaves - 1)
+    volumes = tree.weight * whiten(tree.covariance)[1] / 2
+    volumes -= tree.weight * np.log(tree.weight)
+    left, right = (node_gaussians(tree, side) for side in children[inner].T)
+    tree.gain[inner] = volumes[inner] - volumes[children[inner]].sum(axis=1)
+    tree.gain[inner] += pair_entropies(left, right)
+    tree.weight /= tree.weight[0]
+    return tree
+
+
+def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
+    """Return the merges, in SciPy's numbering: merge i makes node ``n_leaves + i``."""
+    n_leaves, n_features = leaves.means.shape
+    statistics, costs = to_statistics(leaves), np.full((n_leaves, n_leaves), np.inf)
+
+    def compare(first: Array, second: Array) -> None:
+        pairs = np.column_stack([first, second])
+        found = np.fmin(merge_costs(statistics, pairs, np.zeros(n_features)), 1e300)
+        costs[first, second] = costs[second, first] = found
+
+    compare(*np.triu_indices(n_leaves, 1))
+    nodes, nearest = np.arange(n_leaves), costs.argmin(axis=1)
+    # A subtree of height h fills 2**h places at the deepest level (Kraft's inequality).
+    widths = [1] * n_leaves
+    merges: list[Array] = []
+    spare = (
+        2 ** (n_leaves if max_depth is None else min(max_depth, n_leaves)) - n_leaves
+    )
+    while len(merges) < n_leaves - 1:
+        a = costs[np.arange(n_leaves), nearest].argmin()
+        b = nearest[a]
+        costs[a, b] = costs[b, a] = np.inf
+        if (waste := abs(widths[a] - widths[b])) <= spare:
+            spare -= waste
+            merges.append(nodes[[a, b]])
+            nodes[a], nodes[b] = n_leaves + len(merges) - 1, LEAF
+            widths[a] = 2 * max(widths[a], widths[b])
+            statistics[a] += statistics[b]
+            costs[b] = costs[:, b] = np.inf
+            others = np.flatnonzero((nodes != LEAF) & (nodes != nodes[a]))
+            compare(np.full(len(others), a), others)
+        stale = (nodes != LEAF) & ((nearest == a) | (nearest == b))
+        nearest[stale] = costs[stale].argmin(axis=1)
+        nearest[b] = costs[b].argmin()
+    return np.array(merges, np.intp).reshape(-1, 2)

@@ -1,0 +1,42 @@
+"""Tables as users bring them: arrays, data frames and Dask collections."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._validation import check_table, plain_array
+from sklearn_mgmm.tree import _dask
+
+
+def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
+    """Return X as floats, or as a Dask array whose chunks are checked when read."""
+    if _dask.is_dask(X):
+        rows, header = _dask.by_rows(X)
+    else:
+        rows, header = check_table(plain_array(X), estimator=estimator), X
+    validate_data(estimator, header, reset=reset, skip_check_array=True)
+    return rows
+
+
+def check_in_memory(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
+    """Return X as floats, for a method that is not lazy."""
+    if _dask.is_dask(X):
+        raise ValueError(
+            "This method takes rows in memory. Pass Dask's blocks one at a time."
+        )
+    return check_rows(estimator, X, reset=reset)
+
+
+def map_rows(
+    estimator: BaseEstimator, X: Any, function: Callable[[Array], Array], empty: Array
+) -> Array:
+    """Check X and apply a function, lazily for Dask. It gives ``empty`` for no rows."""
+    rows = check_rows(estimator, X, reset=False)
+    return (
+        _dask.map_chunks(rows, function, empty)
+        if _dask.is_dask(rows)
+        else function(rows)
+    )

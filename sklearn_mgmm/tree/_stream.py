@@ -1,0 +1,104 @@
+"""Learning from batches. Recent rows are kept, and older ones only as statistics."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.utils import Bunch
+
+from sklearn_mgmm._gaussian._columns import SURVEY_SIZE, column_extent, describe_columns
+from sklearn_mgmm._gaussian._density import log_densities
+from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.tree._fitting import Fit, Prepared, finish, fit_tree, make_summary
+from sklearn_mgmm.tree._nodes import node_gaussians
+from sklearn_mgmm.tree._refinement import Refiner
+from sklearn_mgmm.tree._rows import distinct_rows
+from sklearn_mgmm.tree._search import search
+from sklearn_mgmm.tree._settings import Settings
+from sklearn_mgmm.tree._table import Background, Table
+
+# Rows are kept, and fitted again with each batch, until there are this many. So the
+# size of the batches matters little.
+RECENT_ROWS = 4096
+
+
+def update(summary: Bunch | None, X: Array, weights: Array, settings: Settings) -> Fit:
+    """Fit a batch together with what ``summary`` holds of the rows before it."""
+    if summary is None:
+        nothing = Gaussians(np.empty(0), X[:0], np.empty((0, X.shape[1], X.shape[1])))
+        summary = make_summary(nothing, np.zeros(X.shape[1]), np.ones(X.shape[1], bool))
+    X = np.vstack([summary.recent_rows, X[weights > 0]])
+    weights = np.append(summary.recent_weights, weights[weights > 0])
+    if len(summary.counts):
+        fit = _extend(summary, X, weights, settings._replace(refine=True))
+    else:
+        fit = fit_tree(X, weights, settings)[0]
+    if len(X) >= RECENT_ROWS:
+        return fit
+    return fit._replace(
+        summary=Bunch(**{**summary, "recent_rows": X, "recent_weights": weights})
+    )
+
+
+def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit:
+    """Add the leaves of the new rows to the old ones, and prune them together."""
+    prepared = _prepare(summary, X, weights, settings)
+    table, columns = prepared.table, prepared.columns
+    keep = columns.varying
+    old = Gaussians(summary.counts, summary.means - columns.center, summary.covariances)
+    earlier = to_statistics(
+        old.marginal(keep).affine(np.diag(1 / columns.scale[keep]), np.zeros(len(keep)))
+    )
+
+    missing = max(settings.least_leaves - len(earlier) + 1, 1)
+    new, _, n_passes = search(
+        table,
+        settings._replace(least_leaves=missing, n_components=None).for_rows(
+            len(table.Z)
+        ),
+    )
+    refiner = Refiner(table.e_step(settings.n_jobs), table.noise, settings)
+    start = refiner.start(
+        np.concatenate([earlier, new.statistics]),
+        np.concatenate([earlier, np.zeros_like(new.statistics)]),
+    )
+    mixture = refiner.prune(start, patience=1)
+    return finish(
+        prepared, mixture, refiner.e_step, n_passes + refiner.n_passes, settings
+    )
+
+
+def _prepare(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Prepared:
+    """Standardise new rows on a scale that covers the old ones too."""
+    spreads = np.sqrt(summary.covariances.diagonal(axis1=1, axis2=2).clip(0))
+    both = np.vstack([summary.means - spreads, summary.means + spreads, X])
+    rows, weights, inverse, own_extent = distinct_rows(X, weights / summary.unit)
+    extent = column_extent(np.nanmin(both, axis=0), np.nanmax(both, axis=0))
+    sample = X[:: -(-len(X) // SURVEY_SIZE)]
+    variance = settings.measurement_variance
+    if variance is None:  # Any batch may show that the rounding is finer.
+        finest = describe_columns(sample, own_extent).variance
+        variance = np.minimum(
+            summary.variance, np.where(own_extent > 0, finest, np.inf)
+        )
+        variance[np.isinf(variance)] = 0
+    columns = describe_columns(np.vstack([both[: -len(X)], sample]), extent, variance)
+    background = Background.around(
+        columns, extent, summary.counts.sum() + weights.sum()
+    )
+    table = Table.of(columns.standardize(rows), weights, columns.noise, background)
+    return Prepared(table, columns, summary.unit, inverse, summary.outliers)
+
+
+def keep_numbers(fit: Fit, before: Gaussians) -> Fit:
+    """Number the leaves so that as many rows as possible keep their label."""
+    varying = np.flatnonzero(~fit.constant)
+    after = node_gaussians(fit.tree, fit.tree.leaves).marginal(varying)
+    n_leaves, n_kept = len(after.weights), min(len(after.weights), len(before.weights))
+    # Where the centre of each old leaf now goes. The labels must stay below n_leaves.
+    joint = np.empty((n_leaves, n_kept))
+    log_densities(before.means[:n_kept, varying], after, joint, None)
+    joint += np.log(after.weights)[:, None]
+    shared = np.exp(joint - np.logaddexp.reduce(joint)) * before.weights[:n_kept]
+    heirs = linear_sum_assignment(shared.T, maximize=True)[1]
+    order = np.append(heirs, np.setdiff1d(np.arange(n_leaves), heirs))
+    return fit._replace(tree=Bunch(**{**fit.tree, "leaves": fit.tree.leaves[order]}))
