@@ -1,5 +1,6 @@
 """Gaussian mixtures for images and tables, compatible with scikit-learn."""
 
+from sklearn_mgmm.cluster import MGMMClustering
 from sklearn_mgmm.features import ImageFeatures, MotionFeatures, StereoFeatures
 from sklearn_mgmm.segmentation import (
     MixtureSegmenter,
@@ -10,10 +11,11 @@ from sklearn_mgmm.segmentation import (
 from sklearn_mgmm.spatial import StudentTSVGMM
 from sklearn_mgmm.tree import MGMMTree
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ImageFeatures",
+    "MGMMClustering",
     "MGMMTree",
     "MixtureSegmenter",
     "MotionFeatures",

@@ -109,6 +109,17 @@ def _sample_chunk(
     return rows[chosen], weights[chosen], limits
 
 
+def sample_chunks(
+    X: DaskArray, sample_weight: Any, rate: float, seed: int
+) -> tuple[Array, Array, Array]:
+    """Return that share of every chunk's rows, their weights, and the extents."""
+    seeds = [(seed, i) for i in range(X.numblocks[0])]
+    parts = _each_chunk(partial(_sample_chunk, rate), X, sample_weight, seeds)
+    rows, weights, limits = (np.concatenate(part) for part in zip(*parts, strict=True))
+    check_weights([weights.sum()], 1)
+    return rows, weights, column_extent(np.fmin.reduce(limits), np.fmax.reduce(limits))
+
+
 def _expect_chunk(
     like: Prepared, model: tuple[Gaussians, Array, Array], chunk: Array, weights: Array
 ) -> Expectation | None:
@@ -123,12 +134,7 @@ def fit_chunks(X: DaskArray, sample_weight: Any, settings: Settings) -> Fit:
     if not X.size:
         raise ValueError(f"X is empty: it has shape {X.shape}.")
     rate = min(SAMPLE_ROWS / len(X), SAMPLE_VALUES / X.size, 1.0)
-    seeds = [(settings.seed, i) for i in range(X.numblocks[0])]
-    parts = _each_chunk(partial(_sample_chunk, rate), X, sample_weight, seeds)
-    rows, weights, limits = (np.concatenate(part) for part in zip(*parts, strict=True))
-    del parts
-    check_weights([weights.sum()], 1)
-    extent = column_extent(np.fmin.reduce(limits), np.fmax.reduce(limits))
+    rows, weights, extent = sample_chunks(X, sample_weight, rate, settings.seed)
     prepared = prepare(rows, weights, settings, extent)
     if rate == 1 or not settings.refine:
         return fit_prepared(prepared, settings)[0]

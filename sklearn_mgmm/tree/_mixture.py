@@ -16,6 +16,15 @@ MAX_PROBABILITIES = 2**31
 _BLOCK_VALUES = 2**21
 
 
+def check_probabilities(n_rows: int, n_labels: int) -> None:
+    """Refuse a table of probabilities that is past the limit."""
+    if n_rows * n_labels > MAX_PROBABILITIES:
+        raise ValueError(
+            f"{n_rows:,} rows by {n_labels:,} labels is past the limit of "
+            f"{MAX_PROBABILITIES:,} probabilities. Pass fewer rows at a time."
+        )
+
+
 class LeafMixture(NamedTuple):
     """Fitted leaves, in the units of the columns. Rows may have NaN for no value."""
 
@@ -45,11 +54,7 @@ class LeafMixture(NamedTuple):
 
     def proba(self, X: Array) -> Array:
         """Return the responsibilities, of shape (n_rows, n_leaves)."""
-        if len(X) * (n_leaves := len(self.leaves.weights)) > MAX_PROBABILITIES:
-            raise ValueError(
-                f"{len(X):,} rows by {n_leaves:,} leaves is past the limit of "
-                f"{MAX_PROBABILITIES:,} probabilities. Pass fewer rows at a time."
-            )
+        check_probabilities(len(X), len(self.leaves.weights))
         return self._posterior(X, self.leaves, proba=True)[1]
 
     def log_density(self, X: Array) -> Array:

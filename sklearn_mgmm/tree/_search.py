@@ -3,7 +3,7 @@
 import warnings
 from itertools import count
 from math import ceil
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
@@ -126,7 +126,7 @@ def _first_round(table: Table, settings: Settings) -> tuple[Found, bool]:
     if table.has_gaps or most == 1:  # Gaps are filled from leaves, and there are none.
         cap = 1
 
-    def first_growth(rows: Table, crisp: bool, **changes: int) -> Growth:
+    def first_growth(rows: Table, crisp: bool, **changes: Any) -> Growth:
         Z = np.nan_to_num(rows.Z) if rows.has_gaps else rows.Z
         limits = settings._replace(**{"most_leaves": cap, **changes})
         return grow(

@@ -1,0 +1,73 @@
+"""Rows for the clusters: a sample to link the leaves by, and the labels of any."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from sklearn_mgmm._gaussian._moments import Gaussians
+from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._validation import check_weights
+from sklearn_mgmm.tree import _dask
+from sklearn_mgmm.tree._mixture import LeafMixture, check_probabilities
+from sklearn_mgmm.tree._rows import distinct_rows, spread_sample
+
+# Rows that are enough to show the valleys between 1,000 leaves.
+_SAMPLE_ROWS = 2**17
+_BLOCK_VALUES = 2**21
+
+
+def sample_rows(
+    X: Any, sample_weight: Any, unit: float, mixture: LeafMixture, seed: int
+) -> tuple[Array, Array, Gaussians]:
+    """Return standardised rows without gaps, their counts, and the leaves over them."""
+    if _dask.is_dask(X):
+        rate = min(_SAMPLE_ROWS / len(X), 1.0)
+        X, weights, _ = _dask.sample_chunks(X, sample_weight, rate, seed)
+    else:
+        weights = check_weights(sample_weight, len(X))
+    rows, counts, _, _ = distinct_rows(X[weights > 0], weights[weights > 0] / unit)
+    if len(rows) > _SAMPLE_ROWS:
+        rows, counts = rows[spread_sample(counts, _SAMPLE_ROWS)], np.ones(_SAMPLE_ROWS)
+    rows = mixture.impute(rows, np.random.default_rng(seed))[:, mixture.varying]
+    _, (center,), (covariance,) = mixture.root.marginal(mixture.varying)
+    scale, leaves = (
+        np.sqrt(covariance.diagonal()),
+        mixture.leaves.marginal(mixture.varying),
+    )
+    means, covariances = (
+        (leaves.means - center) / scale,
+        leaves.covariances / scale / scale[:, None],
+    )
+    return (
+        (rows - center) / scale,
+        counts,
+        Gaussians(leaves.weights, means, covariances),
+    )
+
+
+def cluster_proba(mixture: LeafMixture, leaf_clusters: Array, X: Array) -> Array:
+    """Return the probability of each cluster, of shape (n_rows, n_clusters)."""
+    check_probabilities(len(X), n_clusters := int(leaf_clusters.max()) + 1)
+    proba = np.empty((len(X), n_clusters))
+    for block, part in _by_blocks(mixture, leaf_clusters, X):
+        proba[block] = part
+    return proba
+
+
+def cluster_labels(mixture: LeafMixture, leaf_clusters: Array, X: Array) -> Array:
+    """Return the most probable cluster of each row."""
+    labels = np.empty(len(X), np.intp)
+    for block, part in _by_blocks(mixture, leaf_clusters, X):
+        labels[block] = part.argmax(axis=1)
+    return labels
+
+
+def _by_blocks(
+    mixture: LeafMixture, leaf_clusters: Array, X: Array
+) -> Iterator[tuple[slice, Array]]:
+    n_leaves = len(leaf_clusters)
+    members = csr_array((np.ones(n_leaves), (np.arange(n_leaves), leaf_clusters)))
+    for block in blocks(len(X), _BLOCK_VALUES // n_leaves + 1):
+        yield block, mixture.proba(X[block]) @ members
