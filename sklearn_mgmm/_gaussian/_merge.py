@@ -3,15 +3,12 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from sklearn_mgmm._gaussian._density import whiten
 from sklearn_mgmm._gaussian._kernels import cholesky
 from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
 from sklearn_mgmm._runtime import Array, kernel, readonly, routine
 
 # Partners are chosen from the nearest means, of which this many more are tried.
 _N_SPARE = 8
-# Draws from each of two Gaussians that measure their overlap.
-_N_DRAWS = 256
 
 
 @routine
@@ -78,18 +75,3 @@ def nearest_partners(gaussians: Gaussians, n_partners: int) -> Array:
     costs[own == near.ravel()] = np.nan  # which sorts last
     ranks = np.argsort(costs.reshape(near.shape), axis=1, kind="stable")
     return np.take_along_axis(near, ranks[:, : min(n_partners, n_near - 1)], axis=1)
-
-
-def pair_entropies(first: Gaussians, second: Gaussians) -> Array:
-    """Estimate the summed entropy of the labels in each mixture of two Gaussians."""
-    draws = np.random.default_rng(0).standard_normal((first.means.shape[1], _N_DRAWS))
-    draws[:, 1::2] = -draws[:, ::2]
-    entropies = np.zeros(len(first.weights))
-    for own, other in [(first, second), (second, first)]:
-        (inverse, log_det), (rival, rival_det) = map(whiten, [own[2], other[2]])
-        rows = (own.means - other.means)[..., None] + np.linalg.inv(inverse) @ draws
-        distances = (draws**2).sum(axis=0) - ((rival @ rows) ** 2).sum(axis=1)
-        odds = np.log(other.weights / own.weights) + (log_det - rival_det) / 2
-        surprise = np.logaddexp(0, odds[:, None] + distances / 2)
-        entropies += own.weights * surprise.mean(axis=1)
-    return entropies

@@ -243,7 +243,8 @@ class MGMMTree(DensityMixin, Versioned):
 
         New clusters get new leaves, and the others keep their numbers as far as they
         can. The model keeps up to 4,095 recent rows, and of older ones only each
-        leaf's statistics, so a leaf of those may merge but not split.
+        leaf's statistics, so a leaf of those never splits, and merges only
+        to meet a limit.
 
         Parameters
         ----------

@@ -4,10 +4,13 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from sklearn_mgmm._gaussian._density import whiten
-from sklearn_mgmm._gaussian._merge import merge_costs, pair_entropies
+from sklearn_mgmm._gaussian._merge import merge_costs
 from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._nodes import LEAF, build_tree, node_gaussians
+
+# Draws from each of two Gaussians that measure their overlap.
+_N_DRAWS = 256
 
 
 def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch:
@@ -35,9 +38,24 @@ def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch
     volumes -= tree.weight * np.log(tree.weight)
     left, right = (node_gaussians(tree, side) for side in children[inner].T)
     tree.gain[inner] = volumes[inner] - volumes[children[inner]].sum(axis=1)
-    tree.gain[inner] += pair_entropies(left, right)
+    tree.gain[inner] += _pair_entropies(left, right)
     tree.weight /= tree.weight[0]
     return tree
+
+
+def _pair_entropies(first: Gaussians, second: Gaussians) -> Array:
+    """Estimate the summed entropy of the labels in each mixture of two Gaussians."""
+    draws = np.random.default_rng(0).standard_normal((first.means.shape[1], _N_DRAWS))
+    draws[:, 1::2] = -draws[:, ::2]
+    entropies = np.zeros(len(first.weights))
+    for own, other in [(first, second), (second, first)]:
+        (inverse, log_det), (rival, rival_det) = map(whiten, [own[2], other[2]])
+        rows = (own.means - other.means)[..., None] + np.linalg.inv(inverse) @ draws
+        distances = (draws**2).sum(axis=0) - ((rival @ rows) ** 2).sum(axis=1)
+        odds = np.log(other.weights / own.weights) + (log_det - rival_det) / 2
+        surprise = np.logaddexp(0, odds[:, None] + distances / 2)
+        entropies += own.weights * surprise.mean(axis=1)
+    return entropies
 
 
 def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_mgmm._gaussian import _prior
 from sklearn_mgmm._gaussian._density import Expectation
 from sklearn_mgmm._gaussian._em import extrapolate, run_em
-from sklearn_mgmm._gaussian._merge import nearest_partners, pair_entropies
+from sklearn_mgmm._gaussian._merge import nearest_partners
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._criteria import leaf_values, size_value
@@ -36,7 +36,6 @@ class Mixture(NamedTuple):
     statistics: Array  # (n_leaves, d + 1, d + 1)
     prior: _prior.Prior
     earlier: Array  # the part of the statistics that is from rows no longer held
-    lost_entropy: float = 0.0  # of those rows' labels, through merges
     objective: float = -np.inf  # in nats
     entropy: float = 0.0  # of the labels
     outliers: float = 0.0  # the weight of the rows that no leaf explains
@@ -112,7 +111,8 @@ class Refiner:
         n_failures = 0
         while (n_leaves := len(mixture.statistics)) > settings.least_leaves:
             mixture, n_paid = self._remove(mixture)
-            if n_paid <= _SETTLED * n_leaves and n_failures >= patience:
+            settled = n_paid <= _SETTLED * n_leaves and n_failures >= patience
+            if settled or len(mixture.statistics) == n_leaves:
                 break
             mixture = self.converge(mixture)
             enough = len(mixture.statistics) >= settings.least_leaves
@@ -132,7 +132,7 @@ class Refiner:
         objective = (
             leaf_values(groups, scores, prior, total, settings)[0].sum()
             + size_value(len(groups.counts), settings)
-            + (step.entropy - mixture.lost_entropy) * settings.counts_entropy
+            + step.entropy * settings.counts_entropy
             + step.rest
             - scores.prior_cost
         )
@@ -176,12 +176,7 @@ class Refiner:
         step = self.e_step(leaves, self.noise, partners)
         # A trace of the old statistics keeps a leaf that has just emptied from 0 / 0.
         statistics = step.statistics + earlier + 1e-9 * mixture.statistics
-        lost, held = np.zeros(len(first)), earlier[:, 0, 0] > 0
-        if (both := held[first] & held[second]).any():
-            before = leaves._replace(weights=earlier[:, 0, 0])
-            lost[both] = pair_entropies(
-                before.take(first[both]), before.take(second[both])
-            )
+        held = earlier[:, 0, 0] > 0
 
         joined = statistics[first] + statistics[second]
         groups = _prior.to_groups(np.concatenate([statistics, joined]), self.noise)
@@ -189,28 +184,29 @@ class Refiner:
         total = groups.counts[:n_leaves].sum()
         values, charges = leaf_values(groups, scores, mixture.prior, total, settings)
         by_merging = values[n_leaves:] - values[first] - values[second]
-        by_merging -= (step.entropies.ravel() + lost) * settings.counts_entropy
+        by_merging -= step.entropies.ravel() * settings.counts_entropy
         by_deleting = np.where(held, -np.inf, charges[:n_leaves] - step.losses)[first]
         gains = np.maximum(by_merging, by_deleting)
         gains += size_value(n_leaves - 1, settings) - size_value(n_leaves, settings)
 
         alive, free = np.ones(n_leaves, bool), np.ones(n_leaves, bool)
         excess, n_paid = n_leaves - settings.most_leaves, 0
-        lost_entropy = mixture.lost_entropy
         for rank, index in enumerate(np.argsort(-gains, kind="stable")):
             # Far down the ranking, a removal after the next pass is the better one.
-            wanted = not rank or gains[index] > 0 or (excess > 0 and rank <= 2 * excess)
+            wanted = (
+                alive.all() or gains[index] > 0 or (excess > 0 and rank <= 2 * excess)
+            )
             if not wanted or alive.sum() == settings.least_leaves:
                 break
             leaf, partner = first[index], second[index]
+            if held[leaf] and held[partner] and excess <= 0:
+                continue  # Only their rows could show how the two overlap.
             merged = by_merging[index] >= by_deleting[index]
             # Each removal was scored with the leaves around it in place.
             involved = [leaf, partner] if merged else [leaf, *partners[leaf]]
             if free[involved].all():
                 statistics[partner] += merged * statistics[leaf]
                 earlier[partner] += earlier[leaf]
-                lost_entropy += lost[index]
                 alive[leaf], free[involved] = False, False
                 excess, n_paid = excess - 1, n_paid + int(gains[index] > 0)
-        smaller = self.start(statistics[alive], earlier[alive])
-        return smaller._replace(lost_entropy=lost_entropy), n_paid
+        return self.start(statistics[alive], earlier[alive]), n_paid

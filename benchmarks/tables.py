@@ -1,0 +1,209 @@
+"""MGMMTree on real tables, missing values and streams, at its defaults.
+
+Usage: python benchmarks/tables.py DATA [--only PART ...]
+
+DATA holds ``tables`` and ``bsds``. mclust is run too if ``Rscript`` has it.
+"""
+
+import argparse
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from skimage.color import rgb2gray
+from sklearn.datasets import load_breast_cancer, load_digits, make_blobs
+from sklearn.decomposition import PCA
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer
+from sklearn.metrics import adjusted_rand_score as ari
+from sklearn.mixture import GaussianMixture
+from sklearn.preprocessing import scale
+
+from sklearn_mgmm import MGMMTree
+from sklearn_mgmm.datasets import load_bsds
+
+SEEDS = range(1000, 1003)
+MCLUST = """
+suppressMessages(library(mclust))
+for (path in commandArgs(TRUE)) {
+  table <- read.csv(path, header = FALSE); y <- table[, 1]; X <- table[, -1]
+  seconds <- system.time(found <- Mclust(X, verbose = FALSE))[3]
+  given <- Mclust(X, G = length(unique(y)), verbose = FALSE)
+  cat(adjustedRandIndex(found$cl, y), adjustedRandIndex(given$cl, y), seconds, "\\n")
+}
+"""
+
+
+def load(path):
+    return np.load(path)["X"], np.load(path)["y"]
+
+
+def timed(model, X):
+    start = time.perf_counter()
+    return model.fit(X), time.perf_counter() - start
+
+
+def mean_ari(make, X, y):
+    return np.mean([ari(y, make(random_state=s).fit_predict(X)) for s in SEEDS])
+
+
+def given(y):
+    return lambda **options: MGMMTree(n_components=len(np.unique(y)), **options)
+
+
+def mclust(tables):
+    """Return its ARI with K found and given, and its time, for each table."""
+    if not shutil.which("Rscript"):
+        return np.full((len(tables), 3), np.nan)
+    with tempfile.TemporaryDirectory() as folder:
+        script, *paths = (Path(folder, str(i)) for i in range(len(tables) + 1))
+        script.write_text(MCLUST)
+        for path, (X, y) in zip(paths, tables, strict=True):
+            np.savetxt(path, np.column_stack([y, X]), delimiter=",")
+        printed = subprocess.check_output(["Rscript", script, *paths], text=True)
+    return np.loadtxt(printed.splitlines())
+
+
+def small(data):
+    paths = sorted(data.glob("tables/small/*.npz"))
+    tables, rows = [load(path) for path in paths], []
+    print("| Table | K | Found | ARI | mclust | K given | mclust | Time | mclust |")
+    print("|---" * 9 + "|")
+    for path, (X, y), theirs in zip(paths, tables, mclust(tables), strict=True):
+        models, seconds = zip(
+            *(timed(MGMMTree(random_state=s), X) for s in SEEDS), strict=True
+        )
+        found = np.mean([ari(y, model.labels_) for model in models])
+        ours = found, mean_ari(given(y), X, y), np.mean(seconds)
+        rows.append(np.column_stack([ours, theirs]).ravel())
+        sizes = " ".join(str(model.n_components_) for model in models)
+        print(f"| {path.stem} | {len(np.unique(y))} | {sizes} | {cells(rows[-1])} |")
+    print(f"| Mean | | | {cells(np.mean(rows, axis=0))} |")
+
+
+def cells(row):
+    return " | ".join(
+        [*(f"{v:.3f}" for v in row[:4]), *(f"{v:.2f} s" for v in row[4:])]
+    )
+
+
+def labelled(data):
+    def peer(k, **fixed):
+        return lambda **options: GaussianMixture(k, **fixed, **options)
+
+    print("| Table | Ours | `GaussianMixture`, K given |\n|---|---|---|")
+    sipu = [
+        load(data / f"tables/shapes/sipu-{n}.npz")
+        for n in ("s1", "s3", "a1", "a3", "r15")
+    ]
+    ours = np.mean([mean_ari(given(y), X, y) for X, y in sipu])
+    theirs = np.mean([mean_ari(peer(y.max(), n_init=10), X, y) for X, y in sipu])
+    print(f"| Five of `sipu`, K given | {ours:.3f} | {theirs:.3f}, 10 starts |")
+    X, y = load_breast_cancer(return_X_y=True)
+    ours, theirs = mean_ari(given(y), X, y), mean_ari(peer(2), scale(X), y)
+    print(f"| Breast cancer, K given | {ours:.3f} | {theirs:.3f} |")
+    X, y = load_digits(return_X_y=True)
+    X = PCA(40, random_state=0).fit_transform(X)
+    ours, theirs = (
+        mean_ari(MGMMTree, X, y),
+        mean_ari(peer(10, covariance_type="tied"), X, y),
+    )
+    print(f"| Digits in 40 components, K found | {ours:.3f} | {theirs:.3f}, tied |")
+
+
+def density(data):
+    rng, patches = np.random.default_rng(0), []
+    for image in load_bsds(data / "bsds").images[:50]:
+        windows = sliding_window_view(rgb2gray(image), (8, 8))
+        corners = rng.integers(windows.shape[:2], size=(500, 2))
+        patches.append(windows[*corners.T].reshape(-1, 64))
+    protein = np.load(data / "tables/protein.npz")["X"]
+    print("| Table | Leaves | Held-out nats | Time | `GaussianMixture(16)` | Time |")
+    print("|---" * 6 + "|")
+    for name, X, limit in [
+        ("Patches", np.vstack(patches), 16),
+        ("`protein`", protein, None),
+    ]:
+        test, train = np.split(rng.permutation(X), [5000])
+        ours, seconds = timed(MGMMTree(max_leaf_nodes=limit, random_state=0), train)
+        theirs, their_seconds = timed(GaussianMixture(16, random_state=0), train)
+        print(
+            f"| {name} | {ours.n_components_} | {ours.score(test):.2f} "
+            f"| {seconds:.1f} s "
+            f"| {theirs.score(test):.2f} | {their_seconds:.1f} s |"
+        )
+
+
+def missing(_):
+    def punch(X, share, seed):
+        return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
+
+    scores, errors = [], []
+    cancer = scale(load_breast_cancer().data)
+    for seed in SEEDS:
+        X, y = make_blobs(3000, 8, centers=6, random_state=seed)
+        scores.append(
+            ari(y, MGMMTree(random_state=seed).fit_predict(punch(X, 0.2, seed)))
+        )
+        gappy = punch(cancer, 0.1, seed)
+        ours = MGMMTree(random_state=seed).fit(gappy).impute(gappy)
+        theirs = IterativeImputer(random_state=seed).fit_transform(gappy)
+        errors.append(
+            [(each - cancer)[np.isnan(gappy)].std() for each in (ours, theirs)]
+        )
+    print(f"Six blobs, a fifth missing: ARI {np.mean(scores):.3f}")
+    print(
+        "Breast cancer, a tenth missing: rms {:.3f}, IterativeImputer {:.3f}".format(
+            *np.mean(errors, axis=0)
+        )
+    )
+    X = make_blobs(20_000, 30, centers=6, random_state=0)[0]
+    whole, gappy = (
+        timed(MGMMTree(random_state=0), punch(X, s, 0))[1] for s in (0, 0.2)
+    )
+    print(f"20,000 × 30: {whole:.1f} s whole, {gappy:.1f} s with a fifth missing")
+
+
+def streams(_):
+    X, y = make_blobs(222_000, 5, centers=10, random_state=0)
+    train, more, test = np.split(X, [200_000, 202_000])
+    whole, seconds = timed(MGMMTree(random_state=0), train)
+    model, start = MGMMTree(random_state=0), time.perf_counter()
+    for batch in np.split(train[np.argsort(y[:200_000], kind="stable")], 50):
+        model.partial_fit(batch)
+    print(
+        f"50 sorted batches: {model.n_components_} leaves, "
+        f"{model.score(test) - whole.score(test):+.4f} nats from one fit, "
+        f"in {time.perf_counter() - start:.1f} s against {seconds:.1f} s"
+    )
+    for name, bend in [
+        ("blobs", np.asarray),
+        ("skewed blobs", lambda X: np.sinh(X / 3)),
+    ]:
+        model = MGMMTree(random_state=0).fit(bend(train))
+        before = model.labels_
+        kept = np.mean(model.partial_fit(bend(more)).predict(bend(train)) == before)
+        print(f"After 1% more {name}, {kept:.1%} of labels keep their number")
+
+
+def main():
+    parts = {
+        part.__name__: part for part in (small, labelled, density, missing, streams)
+    }
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    arguments = parser.parse_args()
+    for k in (None, 2):  # Compile.
+        MGMMTree(n_components=k).fit([[0, 1], [1, np.nan], [2, 2], [4, 1], [3, 3]])
+    for name in arguments.only:
+        parts[name](arguments.data)
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()
