@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/blocks.py [--only agreement|memory] [--side N] [--threads N]
 
-The memory job takes several minutes at its default of 794 ** 3, or 500 million voxels.
-Run it alone and on Linux, since it reports the peak of the process.
+The memory job takes several minutes at its default of 794 ** 3, or 500 million voxels,
+and half a minute at --side 360. It reports the peak of the process, on Linux.
 """
 
 import argparse
@@ -37,7 +37,7 @@ def fitted():
 
 
 def agreement():
-    segmenter, volume = fitted(), phantom(200)[0]
+    segmenter, volume = fitted(), phantom(200)[0].rechunk(100)  # A chunk is a block.
     lazy, whole = segmenter.predict([volume, volume.compute()])
     same = lazy.compute() == whole
     seam = lazy.chunks[0][0]

@@ -30,7 +30,7 @@ dots = {
 seeds = np.full(source.shape, -1)
 for label, centers in enumerate(dots.values()):
     for center in centers:
-        seeds[disk(center, 3 if label == 1 else 7)] = label
+        seeds[disk(center, [25, 3, 9][label])] = label
 
 segmenter = MixtureSegmenter(StudentTSVGMM(random_state=0), start_label=1)
 (labels,) = segmenter.fit_predict([source.image], seeds=[seeds])
