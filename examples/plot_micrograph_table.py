@@ -22,15 +22,15 @@ from skimage.measure import regionprops
 from sklearn_mgmm import MixtureSegmenter, StudentTSVGMM, io
 
 source = io.read_file(files("skimage.data") / "ihc.png")
-dots = {
-    "gland": [(90, 60), (120, 390), (380, 310), (420, 110)],
-    "nucleus": [(273, 243), (307, 442), (427, 211), (491, 240)],
-    "background": [(330, 15), (170, 365), (440, 450), (310, 205)],
+dots = {  # A radius, and (row, column) of each centre.
+    "gland": (25, [(90, 60), (120, 390), (380, 310), (420, 110)]),
+    "nucleus": (3, [(273, 243), (307, 442), (427, 211), (491, 240)]),
+    "background": (9, [(330, 15), (170, 365), (440, 450), (310, 205)]),
 }
 seeds = np.full(source.shape, -1)
-for label, centers in enumerate(dots.values()):
+for label, (radius, centers) in enumerate(dots.values()):
     for center in centers:
-        seeds[disk(center, [25, 3, 9][label])] = label
+        seeds[disk(center, radius)] = label
 
 segmenter = MixtureSegmenter(StudentTSVGMM(random_state=0), start_label=1)
 (labels,) = segmenter.fit_predict([source.image], seeds=[seeds])

@@ -9,7 +9,14 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from sklearn_mgmm._image._pillow import from_pillow, mask_pixels, upright
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.io._file import RGB, ImageFile, Refusal, check_real, check_size
+from sklearn_mgmm.io._file import (
+    RGB,
+    ImageFile,
+    Refusal,
+    check_real,
+    check_size,
+    parse_xml,
+)
 from sklearn_mgmm.io._geotiff import describe_geotiff, is_no_data, no_data_value
 from sklearn_mgmm.io._microscopy import describe_microscopy
 
@@ -62,6 +69,8 @@ def _choose_parts(tiff: TiffFile) -> tuple[list[Part], list[Part]]:
     kind = parts[0].kind.lower()
     if kind in ("generic", "uniform"):  # Their series regroup or misread unlike pages.
         parts = [page.aspage() for page in tiff.pages]
+        if tiff.is_ome and len(parts) > 1 and len(parse_xml(tiff.ome_metadata)) == 0:
+            raise Refusal("its OME metadata is damaged, so its axes are not known")
     elif any(page is None for part in parts for page in part.pages):
         raise Refusal("some of the planes that its metadata lists are missing")
     masks = [part for part in parts if part.keyframe.is_mask]

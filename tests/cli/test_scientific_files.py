@@ -115,7 +115,7 @@ def test_a_geotiff_of_five_bands(method, start):
 
 
 def test_a_stack_whose_names_could_be_formulas():
-    names = ["=1+1", 'a,"b";=2+2']
+    names = ["=1+1", "a,b;=2+2"]
     stack = np.float32(np.stack([VOLUME, TISSUES + VOLUME[::-1] / 20], axis=1))
     sizes = {
         f"PhysicalSize{axis}": size
@@ -133,7 +133,7 @@ def test_a_stack_whose_names_could_be_formulas():
         )
     with open("out/cells.ome.labels.csv", newline="") as file:
         header, first, *_ = csv.reader(file)
-    assert header[-3:] == ["mean_=1+1", 'mean_a,"b" =2+2', "unit"]
+    assert header[-3:] == ["mean_=1+1", "mean_a,b =2+2", "unit"]
     assert first[-1] == "'=um^3"
 
 

@@ -70,6 +70,12 @@ def test_named_axes(path, axes):
     assert_array_equal(io.read_image(path), image)
 
 
+def test_channels_of_unknown_order_do_not_pass_as_planes(path):
+    tifffile.imwrite(path, STACK, description="<?xml ?><OME <</OME>", metadata=None)
+    with pytest.raises(ValueError, match="OME metadata is damaged"):
+        io.read_image(path)
+
+
 def test_an_imagej_colour_table_is_not_data(path):
     hyperstack = STACK[:6].reshape(2, 3, 24, 32)
     options = {"imagej": True, "colormap": GRAYS[:, ::-1]}
