@@ -2,8 +2,8 @@
 Find the number of clusters
 ===========================
 
-A greedy tree must cut through some of these 25 blobs. Refinement moves the leaves by
-EM and removes those that no longer pay their cost.
+A greedy tree must cut through some of these 25 blobs. The search moves the leaves by
+EM, and prunes those that no longer pay their cost.
 """
 
 import matplotlib.pyplot as plt

@@ -60,18 +60,25 @@ def test_n_jobs_is_read_as_in_scikit_learn():
         thread_count(0)
 
 
-def test_an_interrupt_cancels_the_tasks_not_started():
-    started = []
+def test_an_interrupt_waits_only_for_the_tasks_in_progress(monkeypatch):
+    started, cancelled = [], threading.Event()
+    shutdown = ThreadPoolExecutor.shutdown
+
+    def cancel_then_release(pool, **options):
+        shutdown(pool, wait=False, **options)
+        cancelled.set()
+        shutdown(pool)
 
     def task(number):
         started.append(number)
         if number == 0:
             raise KeyboardInterrupt
-        threading.Event().wait(0.01)
+        cancelled.wait(30)
 
+    monkeypatch.setattr(ThreadPoolExecutor, "shutdown", cancel_then_release)
     with pytest.raises(KeyboardInterrupt):
         thread_map(task, range(1000), 2)
-    assert len(started) < 1000
+    assert len(started) <= 3  # the interrupted task, and one on each thread
 
 
 def test_a_kernel_runs_where_nothing_can_be_cached():

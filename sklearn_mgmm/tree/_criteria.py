@@ -27,7 +27,7 @@ def score_splits(
     Parameters
     ----------
     pairs : ndarray of shape (n_splits, 2, d + 1, d + 1)
-        The sums of both children, weighted by their responsibilities.
+        The statistics of both children, weighted by their responsibilities.
     entropy : ndarray of shape (n_splits,)
         The summed entropy of those responsibilities.
     noise : ndarray of shape (n_splits, d)
@@ -36,9 +36,9 @@ def score_splits(
         One of ``CRITERIA``.
     """
     n_splits = len(pairs)
-    sums = np.concatenate([pairs.sum(axis=1), pairs[:, 0], pairs[:, 1]])
-    groups = from_statistics(sums, np.tile(noise, (3, 1)))._replace(
-        weights=sums[:, 0, 0]
+    statistics = np.concatenate([pairs.sum(axis=1), pairs[:, 0], pairs[:, 1]])
+    groups = from_statistics(statistics, np.tile(noise, (3, 1)))._replace(
+        weights=statistics[:, 0, 0]
     )
     priors = groups.take(np.tile(np.arange(n_splits), 3))
     fit, evidence = np.reshape(assess(priors, groups), (2, 3, n_splits))

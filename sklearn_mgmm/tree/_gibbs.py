@@ -1,7 +1,7 @@
 """The compiled search for one split: Wilson's Gibbs sampler, from several starts.
 
-Rows are held as tiles, and Gaussians as sums (see ``_gaussian``). The conjugate update
-is then an addition: the node's sums over its count are the prior, and the Cholesky
+Rows are held as tiles, and Gaussians as sufficient statistics. The conjugate update is
+then an addition: the node's statistics over its count are the prior, and the Cholesky
 factor of prior plus data holds the posterior count, mean and scale matrix. With two
 classes only the log-odds matter, and they are one quadratic form in [1, x].
 """
@@ -26,7 +26,7 @@ _GOLDEN = 0.6180339887498949
 
 @kernel
 def _tiles(Z: Array, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Return the rows as tiles, their weights (0 for padding), and their sums."""
+    """Return the rows as tiles, their weights (0 for padding), and their statistics."""
     n_tiles, size = -(-len(rows) // TILE), Z.shape[1] + 1
     tiles, masses = np.empty((n_tiles, size, TILE)), np.empty((n_tiles, TILE))
     total = np.zeros((size, size))
@@ -55,20 +55,20 @@ def _chain_sample(rows: Array, weights: Array, count: float, phase: float) -> Ar
 
 
 @routine
-def _posterior(sums: Array, prior: Array, noise: Array, out: Array) -> None:
-    """Write the inverse Cholesky factor of the posterior's sums."""
+def _posterior(statistics: Array, prior: Array, noise: Array, out: Array) -> None:
+    """Write the inverse Cholesky factor of the posterior's statistics."""
     size = len(out)
     for a in range(size):
         for b in range(a + 1):
-            out[a, b] = sums[a, b] + prior[a, b]
-        out[a, a] += sums[0, 0] * noise[a]
+            out[a, b] = statistics[a, b] + prior[a, b]
+        out[a, a] += statistics[0, 0] * noise[a]
     cholesky(out)
     invert_lower(out)
 
 
 @routine
 def _class_form(
-    sums: Array,
+    statistics: Array,
     model: tuple[Array, Array, Array, Array],
     rng: np.random.Generator,
     draw: bool | np.bool_,
@@ -80,8 +80,8 @@ def _class_form(
     point estimate. The density is averaged over the measurement error.
     """
     prior, noise, root, row = model
-    size, count = len(form), max(sums[0, 0], 0.0)
-    _posterior(sums, prior, noise, root)
+    size, count = len(form), max(statistics[0, 0], 0.0)
+    _posterior(statistics, prior, noise, root)
     _clear(form)
     constant = np.log(rng.standard_gamma(count + 1) if draw else count + 1)
     for a in range(1, size):
@@ -267,7 +267,7 @@ def _start(
 
 @routine
 def _blend(target: Array, source: Array, share: float) -> None:
-    """Move a pair of sums that share of the way to another."""
+    """Move a pair of statistics that share of the way to another."""
     for k in range(2):
         for a in range(target.shape[1]):
             for b in range(a + 1):
@@ -299,8 +299,8 @@ def find_split(
     a window of ``logistic``, a pool of standard logistic variates. With ``draw``,
     rows are shared between the children by their posterior; without, by its mode.
 
-    Returns the children's sums (lower triangles), the entropy of the labels, and the
-    weight of each row that goes to the first child.
+    Returns the children's statistics (lower triangles), the entropy of the labels, and
+    the weight of each row that goes to the first child.
     """
     node = _tiles(Z, rows, weights)
     total = node[2]
@@ -377,7 +377,7 @@ def find_split(
 
 @kernel
 def row_statistics(Z: Array, rows: Array, weights: Array) -> Array:
-    """Return the lower triangle of the sums of some rows."""
+    """Return the lower triangle of the statistics of some rows."""
     return _tiles(Z, rows, weights)[2]
 
 

@@ -90,6 +90,14 @@ def test_every_method_of_a_tree_works(name):
     assert_allclose(tree.cut(max_depth=0).means_[0], X.mean(axis=0), atol=1e-6)
     assert_allclose(tree.marginal([0]).means_, tree.means_[:, :1])
     assert_allclose(tree.affine(2 * np.eye(X.shape[1])).means_, 2 * tree.means_)
+    assert_allclose(
+        tree.precisions_ @ tree.covariances_[:, :, :1],
+        [np.eye(X.shape[1], 1)] * tree.n_components_,
+        atol=1e-6,
+    )
+    assert not np.isnan(tree.impute(np.where(X > 5, np.nan, X))).any()
+    before = tree.predict(X)
+    assert np.mean(copy.deepcopy(tree).partial_fit(X[:9]).predict(X) == before) > 0.95
     assert tree.regress(X, [0], [2]).mean() == pytest.approx(X[:, 2].mean(), abs=0.1)
 
 
