@@ -66,11 +66,11 @@ def estimate_classes(
     noise: Array,
     covariance_type: str,
     previous: Gaussians | None,
-    shrinkage: float = 0.0,
+    floor: float = 0.0,
 ) -> Gaussians:
     """Take the M-step. An empty class stays as it was, or at first spans all rows.
 
-    ``shrinkage`` is the share of the classes' mean covariance in each one's own.
+    In no direction does a class's variance fall below ``floor`` times their mean.
     """
     counts = statistics[:, 0, 0]
     empty = counts < EMPTY
@@ -82,10 +82,12 @@ def estimate_classes(
     weights = np.maximum(counts, EMPTY) / np.maximum(counts, EMPTY).sum()
     if covariance_type == "tied":
         covariances[:] = np.tensordot(weights, covariances, 1)
-    elif shrinkage:
-        covariances += shrinkage * (
-            np.average(covariances, 0, ~empty + EMPTY) - covariances
-        )
+    elif floor:
+        root = np.linalg.cholesky(np.average(covariances, 0, ~empty + EMPTY))
+        inverse = np.linalg.inv(root)
+        ratios, axes = np.linalg.eigh(inverse @ covariances @ inverse.T)
+        factors = root @ axes * np.sqrt(np.maximum(ratios, floor))[:, None]
+        covariances = factors @ factors.swapaxes(1, 2)
     if covariance_type == "diag":
         covariances *= np.eye(means.shape[1])
     return Gaussians(weights, means, covariances)

@@ -36,12 +36,13 @@ from sklearn_mgmm.spatial._table import number_by_bic, plain_em
 
 # The published model learns no radius, so other images get this one, in pixels.
 _USUAL_RADIUS = 2.0
-# The share of the classes' mean covariance in each one's own. It stands for the pixels
-# that mix two classes, all of which the wider would otherwise take. Chosen on
-# fluorescent nuclei and T1 volumes, as was the next.
-_SHRINKAGE = 0.2
-# A pixel's weight in the M-step is its least edge weight to this power.
-_INTERIOR_POWER = 2
+# No class's variance falls below this share of the classes' mean. It stands for the
+# pixels that mix two classes, all of which the wider would otherwise take. Chosen on
+# fluorescent nuclei, a printed page and T1 volumes, as were the next two.
+_LEAST_VARIANCE = 0.4
+# A pixel's weight in the M-step is its least edge weight to this power. In a volume,
+# far more of the pixels touch a border.
+_INTERIOR_POWER, _INTERIOR_POWER_IN_VOLUME = 1, 3
 _SEEDED_PATCHES = 32  # for each class
 
 
@@ -105,7 +106,8 @@ def _fit_potts(
     sample = draw_sample(Z, lattice.cells, lattice, graph.spacing, _wanted(Z, seeds))
     marks = None if seeds is None else seeds[sample.pixels]
     start = find_start(sample, noise, n_values, marks, settings)
-    labels, weights, forbidden = start.labels, start.interior**_INTERIOR_POWER, None
+    power = _INTERIOR_POWER_IN_VOLUME if len(graph.spacing) == 3 else _INTERIOR_POWER
+    labels, weights, forbidden = start.labels, start.interior**power, None
     owners = np.arange(labels.max() + 1)
     if marks is not None:
         labels, owners = _seeds.split_by_seeds(start.denoised.T, labels, marks)
@@ -116,15 +118,15 @@ def _fit_potts(
     kind = settings.covariance_type or (
         "full" if start.by_spread or len(noise) == 1 else "tied"
     )
-    shrinkage = 0.0 if start.by_spread else _SHRINKAGE
+    floor = 0.0 if start.by_spread else _LEAST_VARIANCE
     parameters = Parameters(
-        estimate_classes(statistics, noise, kind, None, shrinkage), start.fields
+        estimate_classes(statistics, noise, kind, None, floor), start.fields
     )
 
     # 3. The radius of the smoothing, then EM for the classes and the shading.
     test = settings.test_shading
     problem = Problem(
-        sample, start.u, weights, noise, kind, shrinkage, test, forbidden, n_jobs
+        sample, start.u, weights, noise, kind, floor, test, forbidden, n_jobs
     )
     radius = settings.radius
     if radius is None:

@@ -47,7 +47,7 @@ class Problem(NamedTuple):
     weights: Array  # (n_pixels,), in the M-step
     noise: Array
     covariance_type: str | None  # None leaves the classes as they are
-    shrinkage: float
+    floor: float
     test_shading: bool
     forbidden: tuple[Array, Array] | None  # the (class, pixel) that seeds rule out
     n_jobs: int | None
@@ -69,7 +69,7 @@ class Problem(NamedTuple):
         if self.covariance_type is not None:
             statistics = weighted_statistics(Z, z * self.weights, self.n_jobs)
             classes = estimate_classes(
-                statistics, self.noise, self.covariance_type, classes, self.shrinkage
+                statistics, self.noise, self.covariance_type, classes, self.floor
             )
             shares = z.sum(axis=1, dtype=np.float64) + EMPTY
             classes = classes._replace(weights=shares / shares.sum())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.cluster import vq
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist
 from sklearn.cluster import kmeans_plusplus
 
 from sklearn_mgmm._gaussian._density import whiten
@@ -27,22 +27,27 @@ from sklearn_mgmm.spatial._graph import (
 )
 
 # Radii in pixels. The fine view keeps thin structure, and the coarse one, after its
-# passes, removes heavy or grainy noise. Chosen on phantoms and a brain volume.
+# passes, removes heavy or grainy noise. These and the numbers below were chosen on
+# phantoms, nuclei and brain volumes.
 _FINE_RADIUS, _COARSE_RADIUS, _COARSE_PASSES = 0.4, 2.5, 3
 _SPARE_CLUSTERS = 14
-_KMEANS_SIZE = 2048
-_POLISH_SIZE = 512
+_KMEANS_SIZE, _POLISH_SIZE = 2048, 512
 # Cut in two, a Gaussian has halves 2.65 of their standard deviations apart.
 _DISTINCT = 2.9
-# Classes closer than this many standard deviations of the noise lose all this merit.
-_LEAST_RAW_SEPARATION, _INDISTINCT = 0.5, 100.0
+# Classes must be this many standard deviations apart before any blur.
+_LEAST_RAW_SEPARATION = 0.5
+# A class with less than this share of the pixels is rare. It counts only if it lies
+# this many standard deviations from all others, and then gains this merit.
+_RARE, _ISOLATED, _RARE_MERIT = 0.01, 6.0, 0.05
+# Below this share, the cost of merging a class away falls faster with its size.
+_SMALL = 0.02
+# The classes past two cost this much merit, times their number squared. Otherwise the
+# mixed pixels of a crowded image would pay for classes.
+_PRICE = 0.005
 # Smaller differences than this, in standard deviations of the image, count for nothing.
 _RESOLUTION = 0.003
 # Makes the lesser of two absolute differences estimate the noise's standard deviation.
 _LESSER_DIFFERENCE = 1.3
-# Each class past two costs this much merit, times their number squared. Otherwise the
-# mixed pixels of a crowded image would pay for classes.
-_PRICE = 0.005
 
 
 class Partition(NamedTuple):
@@ -52,6 +57,7 @@ class Partition(NamedTuple):
     groups: Array  # (n_clusters,), the class of each cluster
     cost: float  # ln(residual × borders)
     merit: float  # how far that lies below one class's; comparable between views
+    prior: float  # what is added to the merit when numbers of classes compete
 
     @property
     def labels(self) -> Array:
@@ -91,11 +97,7 @@ def spread_view(maps: Array, graph: Graph, n_jobs: int | None) -> Array:
 def partition(
     view: Array, raw: Array, graph: Graph, weights: Array, most: int, seed: int
 ) -> Partitions:
-    """Cluster a view finely, and merge the clusters into 2 to ``most`` classes.
-
-    Blur gives a small region a shade of its own, so classes have merit only if they
-    differ in the ``raw`` maps too.
-    """
+    """Cluster a view of ``raw`` finely, and merge into 2 to ``most`` classes."""
     weights = np.sqrt(weights)
     clusters = _cluster(view, most + _SPARE_CLUSTERS, seed)
     statistics, plain = (_statistics(maps, clusters, weights) for maps in (view, raw))
@@ -109,21 +111,36 @@ def partition(
     for merged in _merge(statistics):
         if len(merged) > most:
             continue
-        centres = improve_centres(copies, _moments(merged)[1], 1e-5)
-        groups, distances = vq.vq(means, centres)
+        rough = _moments(merged)[1]
+        groups, distances = vq.vq(means, improve_centres(copies, rough, 1e-5))
         residual = np.average(np.sqrt(variances + distances**2), weights=counts)
         borders = contacts[groups[:, None] != groups].sum()
         # The logarithm allows for neighbours that have several borders between them.
         cost = np.log(residual * (1e-6 - np.log1p(-borders)))
-        distinct = _least_separation(plain, groups) > _LEAST_RAW_SEPARATION
-        merit = -cost if distinct else -cost - _INDISTINCT
-        found[len(centres)] = Partition(clusters, groups, cost, merit)
-        if len(centres) == 2:
+        shares, separations = _separations(statistics, groups)
+        prior = _prior(shares, separations, _separations(plain, groups)[1])
+        if len(shares) == 2:
             # One class has no borders. It ties with two that are only just distinct.
-            one_class = cost + np.log(_least_separation(statistics, groups) / _DISTINCT)
+            one_class = cost + np.log(separations.min() / _DISTINCT)
+        elif len(shares) == len(merged):
+            # k-means evens out the sizes of classes, and EM cannot undo that.
+            groups = np.unique(vq.vq(means, rough)[0], return_inverse=True)[1]
+        if groups.any():
+            found[groups.max() + 1] = Partition(clusters, groups, cost, -cost, prior)
     if one_class is None:
         return {}
     return {k: p._replace(merit=p.merit + one_class) for k, p in found.items()}
+
+
+def _prior(shares: Array, separations: Array, raw_separations: Array) -> float:
+    """Judge classes by what the product of residual and borders hardly notices."""
+    rare = shares < _RARE
+    # Blur gives a small region a shade of its own, which its pixels do not have.
+    if raw_separations.min() < _LEAST_RAW_SEPARATION:
+        return -np.inf
+    if (separations[rare] < _ISOLATED).any():
+        return -np.inf
+    return _RARE_MERIT * rare.any() - _PRICE * (len(shares) - 2) ** 2
 
 
 def _cluster(view: Array, size: int, seed: int) -> Array:
@@ -162,12 +179,14 @@ def _contacts(labels: Array, graph: Graph) -> Array:
     return counts / (len(pairs) + 1)
 
 
-def _least_separation(statistics: Array, groups: Array) -> float:
-    """Return the Mahalanobis distance between the closest two groups of clusters."""
+def _separations(statistics: Array, groups: Array) -> tuple[Array, Array]:
+    """Return each group's share, and its Mahalanobis distance to the nearest other."""
     sums = np.tensordot(np.unique(groups)[:, None] == groups, statistics, 1)
-    weights, means, covariances = from_statistics(sums, _RESOLUTION**2)
-    whitener = whiten(np.tensordot(weights, covariances, 1))[0]
-    return max(pdist(means @ whitener.T).min(initial=np.inf), 1e-9)
+    shares, means, covariances = from_statistics(sums, _RESOLUTION**2)
+    whitened = means @ whiten(np.tensordot(shares, covariances, 1))[0].T
+    distances = cdist(whitened, whitened)
+    np.fill_diagonal(distances, np.inf)
+    return shares, distances.min(axis=1) + 1e-9
 
 
 def _merge(statistics: Array) -> list[Array]:
@@ -176,9 +195,12 @@ def _merge(statistics: Array) -> list[Array]:
     while len(statistics) > 2:
         pairs = np.column_stack(np.triu_indices(len(statistics), 1))
         costs = merge_costs(statistics, pairs, np.ones(statistics.shape[1] - 1))
-        # The cost grows with the lesser count. Taking only its root keeps a small,
-        # distinct class until the shades of the large ones have merged.
-        costs *= np.sqrt((1 / statistics[pairs, 0, 0]).sum(axis=1))
+        if len(statistics) > 3:
+            # The cost is proportional to the lesser share. Taking roots of that keeps
+            # a small, distinct class until the shades of the large ones have merged.
+            counts = statistics[:, 0, 0]
+            share = 1 / (counts.sum() / counts[pairs]).sum(axis=1)
+            costs *= np.minimum(share**0.5, (_SMALL * share) ** 0.25) / share
         a, b = pairs[costs.argmin()]
         merged = statistics[a] + statistics[b]
         statistics = np.concatenate([np.delete(statistics, [a, b], axis=0), [merged]])
@@ -186,17 +208,17 @@ def _merge(statistics: Array) -> list[Array]:
     return stages
 
 
-def best_partitions(views: tuple[Partitions, ...]) -> Partitions:
-    """Keep the best view for each number of classes."""
-    return {
-        k: max((view[k] for view in views if k in view), key=lambda each: each.merit)
-        for k in sorted(set().union(*views))
-    }
+def best_of(views: tuple[Partitions, ...], number: int) -> Partition:
+    """Return the partition of most merit into a given number of classes."""
+    return max(
+        (view[number] for view in views if number in view), key=lambda p: p.merit
+    )
 
 
-def choose_number(partitions: Partitions) -> int:
-    """Return the number of classes of most merit, or 1 if none has any."""
-    merits = {1: 0.0} | {
-        k: each.merit - _PRICE * (k - 2) ** 2 for k, each in partitions.items()
-    }
-    return max(merits, key=merits.__getitem__)
+def most_likely(
+    views: tuple[Partitions, ...], most: int, bar: float
+) -> Partition | None:
+    """Return the best partition into any number of classes, if it clears the bar."""
+    found = [p for view in views for k, p in view.items() if k <= most]
+    good = [p for p in found if p.merit + p.prior > bar]
+    return max(good, key=lambda p: p.merit + p.prior, default=None)

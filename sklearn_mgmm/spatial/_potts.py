@@ -15,7 +15,7 @@ from sklearn_mgmm.spatial._graph import GUIDE_RADIUS, Blur, Graph, squared_diffe
 RADIUS_PER_RUN = 0.16
 _COUPLING = 4.5
 # The most, in pixels, before grain. A volume has neighbours to spare.
-_MAX_RADIUS, _MAX_RADIUS_IN_VOLUME = 2.0, 0.7
+_MAX_RADIUS, _MAX_RADIUS_IN_VOLUME = 2.0, 0.55
 # Noise with grain averages out slowly, so the radius grows by this times its squared
 # correlation.
 _GRAIN_FACTOR = 0.6

@@ -3,7 +3,6 @@
 import numpy as np
 
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.spatial._partition import Partitions, choose_number
 
 # One more cluster must sort this share of the seeds better.
 _PURITY_PER_CLUSTER = 0.01
@@ -13,15 +12,10 @@ _LEAST_SHARE = 0.25
 _MOST_WEIGHT = 50
 
 
-def number_for_seeds(partitions: Partitions, seeds: Array) -> int:
-    """Return the natural number of clusters, or more if the seeds need them."""
-
-    def merit(k: int) -> float:
-        table = _table(partitions[k].labels, seeds)
-        return table.max(axis=1).sum() / table.sum() - _PURITY_PER_CLUSTER * k
-
-    least = choose_number(partitions)
-    return max((k for k in partitions if k >= least), key=merit, default=1)
+def agreement(labels: Array, seeds: Array) -> float:
+    """Return the share of seeds that clusters sort right, less a price for each."""
+    table = _table(labels, seeds)
+    return table.max(axis=1).sum() / table.sum() - _PURITY_PER_CLUSTER * len(table)
 
 
 def split_by_seeds(Z: Array, labels: Array, seeds: Array) -> tuple[Array, Array]:

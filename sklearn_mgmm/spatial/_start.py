@@ -11,7 +11,7 @@ from sklearn_mgmm.spatial._input import Settings
 from sklearn_mgmm.spatial._mean_field import shading_from_pairs
 from sklearn_mgmm.spatial._partition import Partitions
 from sklearn_mgmm.spatial._sample import Sample
-from sklearn_mgmm.spatial._seeds import number_for_seeds
+from sklearn_mgmm.spatial._seeds import agreement
 from sklearn_mgmm.spatial._shading import Shading, flat_shading
 
 # The shading that is fitted with no classes must lower ln(residual × borders) by this
@@ -19,6 +19,9 @@ from sklearn_mgmm.spatial._shading import Shading, flat_shading
 _SHADING_GAIN = 0.35
 # That gain is the median over 2 to at least this many classes.
 _NUMBERS_TRIED = 10
+# An image may be one class only if denoising leaves less than this share of its
+# variance. Grainy noise keeps up to 0.2, and a noisy brain 0.3.
+_NOISE_SHARE = 0.28
 # Two classes differ only in spread if their squared Mahalanobis distance is below the
 # first, and their covariances add the second to their Bhattacharyya distance.
 _SAME_MEAN, _OTHER_SPREAD = 0.5, 0.03
@@ -48,14 +51,16 @@ def find_start(
         return _partition.partition(view, raw, graph, weights, largest, settings.seed)
 
     def choose(*views: Partitions) -> _partition.Partition | None:
-        found = {
-            k: p for k, p in _partition.best_partitions(views).items() if k <= most
-        }
+        numbers = sorted(k for k in set().union(*views) if k <= most)
         if settings.n_components:
-            return found[max(found)] if found else None
-        if seeds is not None:
-            return found.get(number_for_seeds(found, seeds))
-        return found.get(_partition.choose_number(found))
+            return _partition.best_of(views, numbers[-1]) if numbers else None
+        is_noise = start.denoised.var(1).sum() < _NOISE_SHARE * start.Z.var(0).sum()
+        best = _partition.most_likely(views, most, 0.0 if is_noise else -np.inf)
+        if seeds is None:
+            return best
+        least = best.groups.max() + 1 if best else 2
+        finer = [_partition.best_of(views, k) for k in numbers if k >= least]
+        return max(finer, key=lambda each: agreement(each.labels, seeds), default=None)
 
     flat = [
         flat_shading(sample.positions[rows], len(noise), settings.degree)
