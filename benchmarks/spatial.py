@@ -1,18 +1,30 @@
 """Accuracy and speed of StudentTSVGMM at its defaults.
 
-Usage: python benchmarks/spatial.py DATA
+Usage: python benchmarks/spatial.py DATA [--only TABLE ...]
 
-DATA holds ``brain`` (Feng and Tierney 2011) and ``bsds`` (Martin et al. 2001).
+DATA holds ``brain`` (Feng and Tierney 2011), ``nuclei`` (Caicedo et al. 2019),
+``alloy`` (Stuckner et al. 2022), ``mri`` (IBSR), ``cubes`` (AVIRIS Salinas-A) and
+``bsds`` (Martin et al. 2001). If antspyx is installed, ``speed`` times Atropos too.
 """
 
+import argparse
 import gzip
-import sys
 import time
+from contextlib import ExitStack
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
+import nibabel
 import numpy as np
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
+from skimage.data import page
+from skimage.filters import threshold_multiotsu, threshold_otsu, threshold_sauvola
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.mixture import GaussianMixture
 
@@ -22,23 +34,26 @@ from sklearn_mgmm.datasets import load_bsds, make_line_phantom, make_phantom
 SEEDS = range(1000, 1006)
 
 
-def table(columns, rows):
-    print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
+class Case(NamedTuple):
+    """An image, with NaN outside its mask, and the truth."""
 
+    image: Any
+    truth: Any
+    spacing: Any = None
 
-def rows_of(image):
-    channel_axis = None if image.ndim == 3 and image.shape[2] > 4 else -1
-    return ImageFeatures(channel_axis=channel_axis).transform([image])
+    @property
+    def rows(self):
+        positions = np.argwhere(self.inside)[:, ::-1]
+        return np.column_stack([positions, self.image[self.inside]]).astype(float)
 
+    @property
+    def inside(self):
+        values = self.image.reshape(*self.truth.shape, -1)
+        return ~np.isnan(values[..., 0])
 
-def ours(n_components, seed, **parameters):
-    return StudentTSVGMM(n_components, n_jobs=2, random_state=seed, **parameters)
-
-
-def plain(X, n_components, seed):
-    return GaussianMixture(n_components, random_state=seed).fit_predict(X[:, -1:])
+    @property
+    def features(self):
+        return self.rows[:, self.truth.ndim :]
 
 
 def right(labels, truth):
@@ -46,110 +61,281 @@ def right(labels, truth):
     found, labels = np.unique(labels, return_inverse=True)
     match = np.full(len(found), -1)
     chosen, partners = linear_sum_assignment(-contingency_matrix(labels, truth))
-    match[chosen] = partners
+    match[chosen] = np.unique(truth)[partners]
     return match[labels] == truth
 
 
-def percent(shares):
-    return f"{np.mean(shares):.2%} ({np.min(shares):.2%})"
+def accuracy(labels, truth):
+    return right(labels, truth).mean()
 
 
-def compare(cases, n_components):
-    """Score both models on (seed, image, truth)."""
-    scores = []
-    for seed, image, truth in cases:
-        X, truth = rows_of(image), truth[~np.isnan(image)]
-        both = plain(X, n_components, seed), ours(n_components, seed).fit_predict(X)
-        scores.append([right(labels, truth).mean() for labels in both])
-    return map(percent, np.transpose(scores))
+def dice(a, b):
+    return 2 * np.sum(a & b) / (a.sum() + b.sum())
 
 
-def read_brain(folder):
+def overlap(labels, truth):
+    return np.sum((labels == 1) & (truth > 0)) / np.sum((labels == 1) | (truth > 0))
+
+
+def tissues(labels, truth):
+    return dice(labels == 1, truth == 2), dice(labels == 2, truth == 3)
+
+
+def ink(labels, truth):
+    return dice(labels == 0, truth)
+
+
+def crops(labels, truth):
+    return adjusted_rand_score(truth[truth > 0], labels[truth > 0])
+
+
+def on_lines(labels, truth):
+    good = right(labels, truth)
+    return good.mean(), good[truth == 3].mean()
+
+
+def arrays(data, folder):
+    return [Case(f["X"], f["y"]) for f in map(np.load, sorted(data.glob(f"{folder}/*")))]
+
+
+@cache
+def volumes(data):
+    cases = []
+    for path in sorted(data.glob("mri/*_seg.nii.gz")):
+        scan = nibabel.load(str(path).replace("_seg", ""))
+        truth = np.asarray(nibabel.load(path).dataobj).squeeze().astype(np.uint8)
+        image = np.where(truth > 0, scan.get_fdata(dtype="f4").squeeze(), np.nan)
+        cases.append(Case(image, truth, scan.header.get_zooms()[:3]))
+    return cases
+
+
+def brain(data, noise=0.0, gain=0.0):
     def read(name):
-        data = gzip.decompress((folder / f"{name}.rawb.gz").read_bytes())
-        return np.frombuffer(data, np.uint8).reshape(91, 109, 91)
+        raw = gzip.decompress((data / "brain" / f"{name}.rawb.gz").read_bytes())
+        return np.frombuffer(raw, np.uint8).reshape(91, 109, 91)
 
     truth = np.argmax([read(tissue) for tissue in ("csf", "gm", "wm")], axis=0)
-    return np.where(read("mask"), read("t1"), np.nan), truth
+    image = np.where(read("mask"), read("t1"), np.nan)
+    z, y, x = np.ogrid[-1:1:91j, -1:1:109j, -1:1:91j]
+    field = np.where(np.isnan(image), np.nan, np.sin(x + 0.7 * y) + np.cos(1.5 * z))
+    field = (field - np.nanmin(field)) / (np.nanmax(field) - np.nanmin(field))
+    image *= 1 + gain * (field - 0.5)
+    return [Case(np.random.default_rng(0).normal(image, noise), truth)]
 
 
-def accuracy(data):
-    for noise, target in (0.5, "98.5%"), (1.0, "96%"):
-        cases = [(s, *make_phantom(noise=noise, random_state=s)) for s in SEEDS]
-        yield f"Phantom, noise {noise}", *compare(cases, 4), target
-
-    shares = []
-    for seed in SEEDS:
-        model = ours(4, seed).fit(rows_of(make_phantom(random_state=seed)[0]))
-        image, truth = make_phantom((150, 260), random_state=seed + 100)
-        shares.append(np.mean(model.predict(rows_of(image)) == truth.ravel()))
-    yield "Another phantom, of another size", "", percent(shares), "98%"
-
-    t1, truth = read_brain(data / "brain")
-    for noise, target in (0, "91.5%"), (15, "83.5%"):
-        cases = [(s, np.random.default_rng(s).normal(t1, noise), truth) for s in SEEDS]
-        yield f"Brain, added noise {noise}", *compare(cases[:3], 3), target
+def grainy(sigma, n_classes=4, seeds=SEEDS):
+    for seed in seeds:
+        truth = make_phantom(n_classes=n_classes, random_state=seed)[1]
+        noise = np.random.default_rng(seed).normal(size=truth.shape)
+        noise = ndimage.gaussian_filter(noise, sigma)
+        yield Case(truth + 0.5 * noise / noise.std(), truth)
 
 
-def number_of_classes():
-    for k in range(2, 7):
-        images = [make_phantom(n_classes=k, noise=0.4, random_state=s) for s in SEEDS]
-        found = [ours("auto", 0).fit(rows_of(im)).n_components_ for im, _ in images[:4]]
-        yield str(k), " ".join(map(str, found))
+def phantoms(maker=make_phantom, **options):
+    return [Case(*maker(random_state=seed, **options)) for seed in SEEDS]
 
 
-def edges_and_lines():
-    methods = {
-        "GaussianMixture": None,
-        "k-means start, as published": {"init_params": "kmeans"},
-        "Gaussian prior": {"prior": "gaussian"},
-        "Default": {},
+def hot_phantoms():
+    for case in phantoms():
+        case.image[::40, ::40] = 65535
+        yield case
+
+
+def tasks(data):
+    """Map a name to its cases, its number of classes and its score."""
+    sheet = [Case(page(), page() < threshold_sauvola(page(), 25))]
+    return {
+        "Nuclei, overlap": (arrays(data, "nuclei"), 2, overlap),
+        "MRI, Dice of grey and white": (volumes(data), 3, tissues),
+        "Alloy": (arrays(data, "alloy"), 2, accuracy),
+        "Salinas-A, ARI": (arrays(data, "cubes"), 6, crops),
+        "Page, Dice with Sauvola": (sheet, 2, ink),
+        "Brain": (brain(data), 3, accuracy),
+        "Brain, added noise 15": (brain(data, noise=15), 3, accuracy),
+        "Brain, 40% gain": (brain(data, gain=0.4), 3, accuracy),
+        "Phantom, noise 0.5": (phantoms(), 4, accuracy),
+        "Phantom, noise 1": (phantoms(noise=1), 4, accuracy),
+        "Phantom, grain 0.7": (list(grainy(0.7)), 4, accuracy),
+        "Phantom, grain 1.5": (list(grainy(1.5)), 4, accuracy),
+        "Phantom, hot pixels": (list(hot_phantoms()), 4, accuracy),
+        "Line phantom, and its lines": (phantoms(make_line_phantom), 4, on_lines),
     }
-    for name, parameters in methods.items():
+
+
+def ours(case, k, **parameters):
+    model = StudentTSVGMM(k, spacing=case.spacing, random_state=0, **parameters)
+    return model.fit_predict(case.rows)
+
+
+def otsu(case, k):
+    """Otsu's thresholds, or k-means where there are several bands."""
+    values = case.features
+    if values.shape[1] > 1:
+        return KMeans(k, n_init=10, random_state=0).fit_predict(values)
+    try:
+        cuts = [threshold_otsu(values)] if k == 2 else threshold_multiotsu(values, k)
+    except ValueError:  # Hot pixels leave too few bins of the histogram in use.
+        cuts = []
+    return np.searchsorted(cuts, values[:, 0])
+
+
+def plain(case, k):
+    values = case.features
+    model = GaussianMixture(k, random_state=0).fit(values[:: len(values) // 40_000 + 1])
+    return model.means_[:, 0].argsort().argsort()[model.predict(values)]
+
+
+def cell(method, cases, k, score):
+    scores = [score(method(case, k), case.truth[case.inside]) for case in cases]
+    return ", ".join(f"{s:.3f}" for s in np.atleast_1d(np.mean(scores, axis=0)))
+
+
+def accuracy_table(data):
+    yield "Work", "Otsu or k-means", "GaussianMixture", "Ours"
+    for name, task in tasks(data).items():
+        yield name, *(cell(method, *task) for method in (otsu, plain, ours))
+
+
+def without(*replacements, **parameters):
+    """Return the method with parameters set, and constants of the package replaced."""
+
+    def method(case, k):
+        with ExitStack() as stack:
+            for name, value in replacements:
+                stack.enter_context(patch(f"sklearn_mgmm.spatial.{name}", value))
+            return ours(case, k, **parameters)
+
+    return method
+
+
+def ablation_table(data):
+    methods = {
+        "Default": ours,
+        "Hot pixels": without(("_features._BULK", 1.0)),
+        "Band reduction": without(("_features.MAX_DIMENSIONS", 256)),
+        "Shading": without(shading=False),
+        "Shading from pairs": without(("_start._SHADING_GAIN", np.inf)),
+        "Smoothing": without(smoothing=0),
+        "Grain": without(("_potts._GRAIN_FACTOR", 0)),
+        "Edge weights": without(prior="gaussian"),
+        "Shared variance": without(("_fit._LEAST_VARIANCE", 0), covariance_type="full"),
+    }
+    yield "Without", *methods
+    for name, (cases, k, score) in tasks(data).items():
+        some = cases[:: len(cases) // 5 + 1]
+        yield name, *(cell(method, some, k, score) for method in methods.values())
+
+
+def edges_table(data):
+    yield "Noise 0.5", "Phantom", "Within 2 px of an edge", "Line phantom", "Its lines"
+    methods = {
+        "GaussianMixture": plain,
+        "As published": without(init_params="kmeans"),
+        "Default": ours,
+    }
+    for name, method in methods.items():
         scores = []
-        for seed in SEEDS:
-            for maker in make_phantom, make_line_phantom:
-                image, truth = maker(random_state=seed)
-                X = rows_of(image)
-                if parameters is None:
-                    labels = plain(X, 4, seed)
-                else:
-                    labels = ours(4, seed, **parameters).fit_predict(X)
-                good = right(labels, truth.ravel()).reshape(truth.shape)
-                near = ndimage.morphological_gradient(truth, 5) > 0
-                part = near if maker is make_phantom else truth == 3
-                scores += [good.mean(), good[part].mean()]
-        yield name, *(f"{s:.1%}" for s in np.reshape(scores, (-1, 4)).mean(axis=0))
+        for smooth, lined in zip(phantoms(), phantoms(make_line_phantom), strict=True):
+            good = right(method(smooth, 4), smooth.truth.ravel())
+            near = ndimage.morphological_gradient(smooth.truth, 5).ravel() > 0
+            lines = on_lines(method(lined, 4), lined.truth.ravel())
+            scores.append([good.mean(), good[near].mean(), *lines])
+        yield name, *(f"{s:.2%}" for s in np.mean(scores, axis=0))
 
 
-def seconds(model, X):
-    start = time.perf_counter()
-    model.fit(X)
-    return time.perf_counter() - start
+def other_image_table(data):
+    yield "Another phantom, of another size", "Pixels right"
+    changes = {
+        "As it is": lambda image, truth: image,
+        "Exposure 10% up": lambda image, truth: image * 1.1,
+        "Under a 40% gain": lambda image, truth: image * np.linspace(0.8, 1.2, 260),
+        "Without its darkest class": lambda image, truth: image + (truth == 0),
+    }
+    models = [
+        StudentTSVGMM(4, random_state=0).fit(Case(case.image + 5, case.truth).rows)
+        for case in phantoms()
+    ]
+    for name, change in changes.items():
+        shares = []
+        for seed, model in zip(SEEDS, models, strict=True):
+            image, truth = make_phantom((150, 260), random_state=seed + 100)
+            labels = model.predict(Case(change(image + 5, truth), truth).rows)
+            expected = truth.clip(1) if "darkest" in name else truth
+            shares.append(np.mean(labels == expected.ravel()))
+        yield name, f"{np.mean(shares):.2%}"
 
 
-def speed(photos):
-    for name, photo in photos:
-        X = rows_of(photo)
-        peer = seconds(GaussianMixture(10, random_state=0), X[:, 2:])
-        own = seconds(ours(10, 0), X)
-        yield name, f"{peer:.2f} s", f"{own:.2f} s", f"{peer / own:.1f}×"
+def number_table(data):
+    def found(cases):
+        return [StudentTSVGMM(random_state=0).fit(c.rows).n_components_ for c in cases]
+
+    yield "Images", '"auto" is right'
+    groups = {"Brain, 3": (found(brain(data)), [3])}
+    groups["Nuclei, 2 or 3"] = found(arrays(data, "nuclei")), [2, 3]
+    for name, (numbers, wanted) in groups.items():
+        yield name, f"{np.isin(numbers, wanted).sum()} of {len(numbers)}"
+    for sigma in 0, 0.7, 1.5:
+        hits = [n == k for k in range(2, 7) for n in found(grainy(sigma, k, SEEDS[:4]))]
+        yield f"Phantoms of 2 to 6, grain {sigma}", f"{sum(hits)} of {len(hits)}"
 
 
-def main(data):
-    table(
-        ["Pixels right, mean (worst seed)", "GaussianMixture", "Ours", "Target"],
-        accuracy(data),
-    )
-    table(["Classes, noise 0.4", 'Found by "auto"'], number_of_classes())
-    table(
-        ["Noise 0.5", "Phantom", "Within 2 px of an edge", "Line phantom", "Its lines"],
-        edges_and_lines(),
-    )
+def seconds(work, *arguments):
+    start = time.process_time()
+    work(*arguments)
+    return time.process_time() - start
+
+
+def atropos(case):
+    import ants
+
+    spacing = tuple(map(float, case.spacing))
+    image = ants.from_numpy(np.nan_to_num(case.image), spacing=spacing)
+    mask = ants.from_numpy(case.inside.astype("f4"), spacing=spacing)
+    ants.atropos(a=image, x=mask, i="Kmeans[3]", m="[0.2,1x1x1]", c="[5,0]")
+
+
+def speed_table(data):
+    def row(name, peer, own):
+        return name, f"{peer:.2f} s", f"{own:.2f} s", f"{peer / own:.1f}×"
+
+    yield "Fit, on one core", "Peer", "Ours", "Faster"
+    ours(phantoms()[0], 4)  # to load the compiled code
     bsds = load_bsds(data / "bsds", "val")
-    photos = list(zip(bsds.names, bsds.images, strict=True))[::25]
-    table(["Fit, K = 10", "GaussianMixture", "Ours", "Faster (3×)"], speed(photos))
+    for name, photo in list(zip(bsds.names, bsds.images, strict=True))[::25]:
+        X = ImageFeatures().fit_transform([photo])
+        peer = seconds(GaussianMixture(10, random_state=0).fit, X[:, 2:])
+        own = seconds(StudentTSVGMM(10, random_state=0).fit, X)
+        yield row(f"Berkeley {name}, K = 10; GaussianMixture", peer, own)
+    (cube,) = arrays(data, "cubes")
+    peer = seconds(GaussianMixture(6, random_state=0).fit, cube.features)
+    yield row("Salinas-A, K = 6; GaussianMixture", peer, seconds(ours, cube, 6))
+    scan = volumes(data)[0]
+    peer = seconds(atropos, scan) if find_spec("ants") else np.nan
+    yield row("MRI, 1.1 million voxels; Atropos", peer, seconds(ours, scan, 3))
+
+
+TABLES = {
+    "accuracy": accuracy_table,
+    "ablation": ablation_table,
+    "edges": edges_table,
+    "other": other_image_table,
+    "number": number_table,
+    "speed": speed_table,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        rows = TABLES[name](arguments.data)
+        columns = next(rows)
+        print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+        for row in rows:
+            print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

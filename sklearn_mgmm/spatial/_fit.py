@@ -39,10 +39,10 @@ _USUAL_RADIUS = 2.0
 # No class's variance falls below this share of the classes' mean. It stands for the
 # pixels that mix two classes, all of which the wider would otherwise take. Chosen on
 # fluorescent nuclei, a printed page and T1 volumes, as were the next two.
-_LEAST_VARIANCE = 0.4
+_LEAST_VARIANCE = 0.5
 # A pixel's weight in the M-step is its least edge weight to this power. In a volume,
 # far more of the pixels touch a border.
-_INTERIOR_POWER, _INTERIOR_POWER_IN_VOLUME = 1, 3
+_INTERIOR_POWER, _INTERIOR_POWER_IN_VOLUME = 0.5, 4
 _SEEDED_PATCHES = 32  # for each class
 
 

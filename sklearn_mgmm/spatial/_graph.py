@@ -20,7 +20,7 @@ GUIDE_RADIUS = 1.0
 # Gaussian's variance, the rest keep this share.
 _TRIMMED_VARIANCE = 0.623
 _SCALE_SAMPLE_SIZE = 8192
-_LEAST_SCALE = 1e-6  # for a clean drawing, in units of its variance
+_FLAT = 1e-10  # a δ² that is mere rounding, as a share of the image's variance
 # Keeps decaying sums above the subnormal numbers, which are slow.
 _TINY = np.float32(1e-20)
 _STEEPEST_DECAY = 30.0
@@ -164,14 +164,15 @@ def squared_differences(maps: Array, graph: Graph) -> Array:
     return squares
 
 
-def difference_scale(squares: Array, graph: Graph) -> Array:
+def difference_scale(squares: Array) -> Array:
     """Estimate β, the squared scale of the differences within regions, by axis."""
-    sample = spread(squares.shape[1], _SCALE_SAMPLE_SIZE)
     scales = []
-    for values, gaps in zip(squares[:, sample], graph.gaps[::2, sample], strict=True):
-        smallest = np.sort(values[gaps > 0])[: (np.count_nonzero(gaps) + 1) * 9 // 10]
+    for values in squares[:, spread(squares.shape[1], _SCALE_SAMPLE_SIZE)]:
+        # Padding and clipped areas have no noise to measure.
+        values = np.sort(values[values > _FLAT])
+        smallest = values[: (len(values) + 1) * 9 // 10]
         scales.append(smallest.sum() / max(len(smallest), 1) / _TRIMMED_VARIANCE)
-    return np.array(scales, float) + _LEAST_SCALE
+    return np.array(scales, float) + _FLAT
 
 
 def edge_weights(squares: Array, scale: Array) -> Array:

@@ -18,6 +18,7 @@ from sklearn_mgmm.spatial._graph import (
     guide_differences,
     interior,
 )
+from sklearn_mgmm.spatial._partition import coarse_view
 from sklearn_mgmm.spatial._potts import Potts, estimate_radius, max_radius
 from sklearn_mgmm.spatial._sample import Sample
 from sklearn_mgmm.spatial._shading import Shading, flat_shading
@@ -28,8 +29,8 @@ _RADIUS_ROUNDS = 3
 # The log-density of a class that a seed rules out.
 _RULED_OUT = -1e20
 # Another image's exposure and shading get this many iterations from each start, and a
-# start other than the fitted exposure must gain this many nats a pixel.
-_ADAPT_TOL, _ADAPT_ITERATIONS, _ADAPT_GAIN = 1e-3, 30, 0.1
+# later start must cut the residual to this share.
+_ADAPT_TOL, _ADAPT_ITERATIONS, _ADAPT_MARGIN = 1e-3, 30, 0.85
 
 
 class Parameters(NamedTuple):
@@ -178,19 +179,22 @@ class Inference(NamedTuple):
             None,
             self.n_jobs,
         )
-        starts = [flat]
-        for field in flat, *shading_from_pairs(sample, [flat], u, self.n_jobs):
-            coefficients = field.coefficients.copy()
-            coefficients[0, :, 0] += sample.corrected([field])[0].mean(axis=0)
-            coefficients[0, :, 0] -= self.classes.weights @ self.classes.means
-            starts.append(field._replace(coefficients=coefficients))
-        best, bar = flat, -np.inf
-        for field in starts:
-            start = Parameters(self.classes, [field])
-            result = problem.solve(start, self.radius, _ADAPT_TOL, _ADAPT_ITERATIONS)
-            if result.history[-1] > bar:
-                best, bar = (
-                    result.parameters.fields[0],
-                    result.history[-1] + _ADAPT_GAIN,
-                )
+        smooth = coarse_view(as_maps(sample.Z), sample.graph, u, self.n_jobs).T
+        positions, means = sample.positions, self.classes.means
+        paired = flat.from_pairs(smooth, positions, weights)
+        starts = [each.expose(smooth, positions, means) for each in (flat, paired)]
+        best, bar = flat, np.inf
+        for start in flat, *starts:
+            parameters = Parameters(self.classes, [start])
+            result = problem.solve(
+                parameters, self.radius, _ADAPT_TOL, _ADAPT_ITERATIONS
+            )
+            # Likelihood would favour a low gain wherever this image has less noise.
+            (field,), labels = result.parameters.fields, result.expectation[1].argmax(0)
+            gain, offset = field.evaluate(positions)
+            misfit = weights @ np.abs(smooth - gain * means[labels] - offset).sum(
+                axis=1
+            )
+            if misfit < bar:
+                best, bar = field, misfit * _ADAPT_MARGIN
         return best

@@ -73,7 +73,7 @@ def coarse_view(maps: Array, graph: Graph, u: Array, n_jobs: int | None) -> Arra
     for number in range(_COARSE_PASSES):
         if number:
             squares = squared_differences(maps, graph)
-            u = edge_weights(squares, difference_scale(squares, graph))
+            u = edge_weights(squares, difference_scale(squares))
         maps = Blur(graph, _COARSE_RADIUS, u, n_jobs).mean(maps)
     return maps
 

@@ -4,11 +4,12 @@ An observed value is ``gain · x + offset``, where x follows the classes. Coeffi
 have the shape (2, n_features, n_terms): the offset's, then those of the gain less 1.
 """
 
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array, blocks
@@ -25,6 +26,10 @@ _SAMPLE_SIZE = 8192
 # Pairs of pixels are compared at these distances in turn, in half-widths of the image.
 _PAIR_DISTANCES = (0.06, 0.2, 0.6)
 _PAIR_ITERATIONS = 6
+# The exposures that another image is tried at. Shifts are in standard deviations of the
+# fitted image. Each unit of change must cut the log-distance by the price.
+_GAINS, _SHIFTS = 1.1 ** np.arange(-3, 4), np.linspace(-2.5, 2.5, 41)
+_EXPOSURE_PRICE, _EXPOSURE_SAMPLE_SIZE = 0.1, 256
 # With fewer pixels for each term, a polynomial could copy the classes themselves.
 _PIXELS_PER_TERM = 100
 # Pairs that differ by more than this share of all pairs lose trust.
@@ -56,13 +61,13 @@ class Shading(NamedTuple):
     ) -> "Shading":
         """Take the M-step: regress pixels on the ``means`` of their classes.
 
-        With ``test``, a field that explains too little is left flat.
+        With ``test``, a flat field stays flat unless the new one explains enough.
         """
         rows = spread(len(Z), _SAMPLE_SIZE)
         basis, means, weights = self._basis(positions[rows]), means[rows], weights[rows]
         residuals = Z[rows] - means
         found = _regress(basis, means, residuals, weights)
-        if test:
+        if test and not self.coefficients.any():
             gain, offset = _evaluate(found, basis)
             left = weights @ (Z[rows] - gain * means - offset) ** 2
             least = _LEAST_SHARE + _SHARE_PER_TERM * len(basis) / len(rows)
@@ -96,6 +101,30 @@ class Shading(NamedTuple):
                 found = _regress(change, (even + even[other]) / 2, differences, trust)
         found[..., 0] -= found @ basis.mean(axis=1)  # Pairs cannot tell the exposure.
         return self._replace(coefficients=found)
+
+    def expose(self, smooth: Array, positions: Array, means: Array) -> "Shading":
+        """Add the overall gain and offset that bring the classes nearest to the pixels.
+
+        A grid is searched, because EM cannot leave a shift by a whole class. The
+        offset runs along the direction in which the classes differ most.
+        """
+        rows = spread(len(smooth), _EXPOSURE_SAMPLE_SIZE)
+        values = smooth[rows].astype(np.float64)
+        self.remove(values, positions[rows])
+        direction = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][0]
+
+        def cost(gain: float, shift: float) -> float:
+            distances = cdist((values - shift * direction) / gain, means).min(axis=1)
+            change = abs(np.log(gain)) + abs(shift)
+            return np.log(distances.mean() + 1e-3) + _EXPOSURE_PRICE * change
+
+        gain, shift = min(product(_GAINS, _SHIFTS), key=lambda pair: cost(*pair))
+        offsets, gains = self.coefficients.copy()
+        gains[:, 0] += 1
+        offsets += gains * (shift * direction)[:, None]
+        gains *= gain
+        gains[:, 0] -= 1
+        return self._replace(coefficients=np.array([offsets, gains]))
 
     def _scaled(self, positions: Array) -> Array:
         low, high = self.box

@@ -101,7 +101,7 @@ def _correct(sample: Sample, fields: list[Shading], settings: Settings) -> Start
     Z, graph = sample.corrected(fields)[0], sample.graph
     maps = _graph.as_maps(Z)
     squares = _graph.guide_differences(maps, graph, settings.n_jobs)
-    scale = _graph.difference_scale(squares, graph)
+    scale = _graph.difference_scale(squares)
     if not settings.student:
         scale[:] = np.inf
     u = _graph.edge_weights(squares, scale)

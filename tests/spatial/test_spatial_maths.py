@@ -102,7 +102,7 @@ def test_the_scale_of_differences_is_the_variance_of_gaussian_ones():
     graph = build_graph(lattice.cells, lattice, np.ones(2))
     noise = np.random.default_rng(0).normal(0, 3, (1, graph.gaps.shape[1]))
     squares = _graph.squared_differences(noise.astype("f4"), graph)
-    assert_allclose(_graph.difference_scale(squares, graph), 2 * 3**2, rtol=0.06)
+    assert_allclose(_graph.difference_scale(squares), 2 * 3**2, rtol=0.06)
 
 
 def test_a_mean_field_update_is_linear_in_the_neighbours_shares():
