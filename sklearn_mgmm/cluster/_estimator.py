@@ -127,15 +127,13 @@ class MGMMClustering(ClusterMixin, Versioned):
         tree = MGMMTree(**parameters).fit(X, sample_weight=sample_weight)
         if tree.n_components_ < wanted:
             tree.set_params(n_components=wanted).fit(X, sample_weight=sample_weight)
-        mixture = tree._mixture()
-        sample = sample_rows(rows, sample_weight, tree._summary.unit, mixture, seed)
-        linkage = link_leaves(*sample, self.n_jobs)
+        linkage = link_leaves(sample_rows(rows, sample_weight, tree, seed), self.n_jobs)
 
         self.estimator_ = tree
         self.children_, self.distances_ = linkage.children, linkage.distances
         self._cut(wanted or linkage.n_clusters)
         if not is_dask(rows):
-            self.labels_ = cluster_labels(mixture, self.leaf_clusters_, rows)
+            self.labels_ = cluster_labels(tree._mixture(), self.leaf_clusters_, rows)
         return self
 
     def fit_predict(

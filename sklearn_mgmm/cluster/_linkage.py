@@ -9,15 +9,15 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from sklearn_mgmm._gaussian._density import whiten
-from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.cluster._rows import Sample
 from sklearn_mgmm.cluster._valleys import find_valleys
 
 # Two clusters are one if the lesser stands fewer nats than this above their saddle.
-_LEAST_PERSISTENCE = 0.3
+_LEAST_PERSISTENCE = 0.2
 # That bound grows as this power of the leaves to a cluster, since a long chain of
 # leaves has deeper gaps by chance. It grows too as the cluster's share falls.
-_CHAIN_POWER, _SHARE_POWER = 0.25, 0.1
+_CHAIN_POWER, _SHARE_POWER = 0.25, 0.3
 # When fewer Gaussians than this describe a table, they are likely to be its clusters,
 # and the bound falls as the cube of their number.
 _FEW_LEAVES = 6
@@ -31,15 +31,13 @@ class Linkage(NamedTuple):
     n_clusters: int  # that the rows support
 
 
-def link_leaves(
-    X: Array, counts: Array, leaves: Gaussians, n_jobs: int | None
-) -> Linkage:
+def link_leaves(sample: Sample, n_jobs: int | None) -> Linkage:
     """Order the merges of leaves by the valleys in the rows between them."""
-    n_leaves = len(leaves.weights)
+    leaves, n_leaves = sample.leaves, len(sample.leaves.weights)
     if n_leaves == 1:
         return Linkage(np.empty((0, 2), np.intp), np.empty(0), 1)
     levels = np.log(leaves.weights) - whiten(leaves.covariances)[1] / 2
-    pairs, depths = find_valleys(X, counts, leaves, n_jobs)
+    pairs, depths = find_valleys(sample, n_jobs)
     saddles = levels[pairs].min(axis=1) - depths
 
     # Lower the density through the saddles, as the clusters of its level sets join.

@@ -1,7 +1,7 @@
 """Rows for the clusters: a sample to link the leaves by, and the labels of any."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm._validation import check_weights
-from sklearn_mgmm.tree import _dask
+from sklearn_mgmm.tree import MGMMTree, _dask
 from sklearn_mgmm.tree._mixture import LeafMixture, check_probabilities
 from sklearn_mgmm.tree._rows import distinct_rows, spread_sample
 
@@ -18,10 +18,18 @@ _SAMPLE_ROWS = 2**17
 _BLOCK_VALUES = 2**21
 
 
-def sample_rows(
-    X: Any, sample_weight: Any, unit: float, mixture: LeafMixture, seed: int
-) -> tuple[Array, Array, Gaussians]:
-    """Return standardised rows without gaps, their counts, and the leaves over them."""
+class Sample(NamedTuple):
+    """Distinct rows without gaps, and the leaves over them, in standardised columns."""
+
+    rows: Array  # (n_rows, n_features)
+    counts: Array  # (n_rows,)
+    steps: Array  # (n_features,), to which the columns were rounded
+    leaves: Gaussians
+
+
+def sample_rows(X: Any, sample_weight: Any, tree: MGMMTree, seed: int) -> Sample:
+    """Sample the rows that ``tree`` was fitted to."""
+    mixture, unit = tree._mixture(), tree._summary.unit
     if _dask.is_dask(X):
         rate = min(_SAMPLE_ROWS / len(X), 1.0)
         X, weights, _ = _dask.sample_chunks(X, sample_weight, rate, seed)
@@ -32,19 +40,13 @@ def sample_rows(
         rows, counts = rows[spread_sample(counts, _SAMPLE_ROWS)], np.ones(_SAMPLE_ROWS)
     rows = mixture.impute(rows, np.random.default_rng(seed))[:, mixture.varying]
     _, (center,), (covariance,) = mixture.root.marginal(mixture.varying)
-    scale, leaves = (
-        np.sqrt(covariance.diagonal()),
-        mixture.leaves.marginal(mixture.varying),
+    scale = np.sqrt(covariance.diagonal())
+    shares, means, covariances = mixture.leaves.marginal(mixture.varying)
+    leaves = Gaussians(
+        shares, (means - center) / scale, covariances / scale / scale[:, None]
     )
-    means, covariances = (
-        (leaves.means - center) / scale,
-        leaves.covariances / scale / scale[:, None],
-    )
-    return (
-        (rows - center) / scale,
-        counts,
-        Gaussians(leaves.weights, means, covariances),
-    )
+    steps = np.sqrt(12 * tree.measurement_variance_[mixture.varying])
+    return Sample((rows - center) / scale, counts, steps / scale, leaves)
 
 
 def cluster_proba(mixture: LeafMixture, leaf_clusters: Array, X: Array) -> Array:

@@ -6,10 +6,12 @@ The constants were chosen on the labelled tables of ``benchmarks/clusters.py``.
 import numpy as np
 from scipy.sparse import csc_array, vstack
 from scipy.sparse.csgraph import minimum_spanning_tree
+from sklearn.neighbors import NearestNeighbors
 
-from sklearn_mgmm._gaussian._density import posterior
+from sklearn_mgmm._gaussian._density import classify, posterior
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm.cluster._rows import Sample
 
 # A leaf's neighbours are this many of the nearest, and of those it overlaps most.
 _N_NEIGHBORS = 4
@@ -20,19 +22,21 @@ _REACH_SD, _REACH_WAY = 0.5, 0.25
 # The Poisson standard errors by which each count is given the benefit of the doubt.
 _STANDARD_ERRORS = 1.5
 # Few rows cannot show a valley, so the leaves' own separation counts too: this many
-# nats for each e-fold of squared distance beyond the first value, and for each e-fold
-# by which their overlap falls below the second.
-_FAR, _DISTANCE_NATS = 14.0, 0.3
+# nats for each e-fold by which their overlap falls below the first value.
 _OVERLAPPING, _OVERLAP_NATS = 0.5, 0.04
+# A projection blurs a narrow gap, but rows have no nearest neighbours across it. The
+# same goes for the share of the smaller leaf's neighbours that lie in the other.
+_TOUCHING, _CONTACT_NATS = 0.03, 0.3
+# The nearest-neighbour graph has this many rows at most, and links from each.
+_GRAPH_ROWS, _N_LINKS = 2**14, 10
 # A smaller responsibility or overlap is taken as none.
 _NEGLIGIBLE = 1e-3
 _BLOCK_VALUES = 2**21
 
 
-def find_valleys(
-    X: Array, counts: Array, leaves: Gaussians, n_jobs: int | None
-) -> tuple[Array, Array]:
+def find_valleys(sample: Sample, n_jobs: int | None) -> tuple[Array, Array]:
     """Return pairs of leaves that connect them all, and each valley's depth in nats."""
+    X, counts, leaves = sample.rows, sample.counts, sample.leaves
     n_leaves = len(leaves.weights)
     parts = []
     for block in blocks(len(X), _BLOCK_VALUES // n_leaves + 1):
@@ -61,10 +65,9 @@ def find_valleys(
             depths[e] = valley_depth(places, np.append(weights[a], weights[b]), reach)
 
     overlaps = shared[first, second] / np.minimum(sizes[first], sizes[second])
-    depths += _DISTANCE_NATS * np.log(np.maximum(distances[first, second] / _FAR, 1))
-    depths += _OVERLAP_NATS * np.log(
-        np.maximum(_OVERLAPPING / (overlaps + _NEGLIGIBLE), 1)
-    )
+    contacts = _contacts(sample, n_jobs)[first, second]
+    depths += _OVERLAP_NATS * np.log(_OVERLAPPING / (overlaps + _NEGLIGIBLE)).clip(0)
+    depths += _CONTACT_NATS * np.log(_TOUCHING / contacts).clip(0)
     return np.column_stack([first, second]), depths
 
 
@@ -80,6 +83,20 @@ def valley_depth(places: Array, counts: Array, reach: float) -> float:
     )
     ratios = (peaks - _STANDARD_ERRORS / 2) / (roots + _STANDARD_ERRORS / 2)
     return float(2 * np.log(max(ratios.max(), 1)))
+
+
+def _contacts(sample: Sample, n_jobs: int | None) -> Array:
+    """Return the links between each two leaves, as a share of the smaller one's."""
+    X = sample.rows[:: len(sample.rows) // _GRAPH_ROWS + 1]
+    labels, n_leaves = classify(X, sample.leaves, n_jobs), len(sample.leaves.weights)
+    # The steps of a rounded column are not gaps.
+    X = X + sample.steps * np.random.default_rng(0).uniform(-0.5, 0.5, X.shape)
+    links = np.zeros((n_leaves, n_leaves))
+    if n_links := min(_N_LINKS, len(X) - 1):
+        near = NearestNeighbors(n_neighbors=n_links).fit(X).kneighbors()[1]
+        np.add.at(links, (labels[:, None], labels[near]), 1)
+    totals = links.sum(axis=1) + _N_LINKS  # Pseudo-counts leave a tiny leaf in doubt.
+    return (links + links.T + 1 / 2) / np.minimum.outer(totals, totals)
 
 
 def _discriminants(

@@ -44,12 +44,18 @@ def tables():
     turns = 2 * np.pi * np.sqrt(rng.uniform(0.1, 1, 3000))
     spirals = turns * np.exp(1j * (turns + y * 2 * np.pi / 3))
     cells = np.arange(3600) % 36
+    # Two combs, whose teeth interlock and end near the other's back.
+    points = rng.uniform(0, [10, 20], (12000, 2))
+    tooth = np.where(points[:, 1] % 2.2 < 0.8, points[:, 1] // 2.2 % 2, -1)
+    left = (points[:, 0] < 2) | ((tooth == 0) & (points[:, 0] < 7))
+    right = (points[:, 0] > 8) | ((tooth == 1) & (points[:, 0] > 3))
     return {
         "rings": make_circles(1500, noise=0.04, factor=0.5, random_state=1),
         "spirals": (rng.normal(np.c_[spirals.real, spirals.imag], 0.1), y),
         "heavy tails": (rng.standard_t(3, (3000, 4)) + 12 * np.eye(4)[y], y),
         "skewed": (rng.lognormal(0, 0.6, (3000, 3)) + 8 * np.eye(3)[y], y),
         "blocks": (rng.random((3000, 2)) + np.outer(y, [1.4, 0]), y),
+        "combs": (points[left | right], left[left | right]),
         "many blobs": (rng.normal(6 * np.c_[cells // 6, cells % 6]), cells),
     }
 
@@ -64,6 +70,11 @@ def test_clusters_of_any_shape_are_found(name):
 def test_one_cluster_stays_one(draw):
     X = getattr(np.random.default_rng(0), draw)(size=(3000, 2))
     assert np.bincount(fit(X).labels_).max() > 0.98 * len(X)
+
+
+def test_the_steps_of_a_rounded_column_are_not_gaps():
+    X = np.random.default_rng(0).uniform(0, [25, 1], (12000, 2))
+    assert fit(np.c_[np.floor(X[:, 0]), X[:, 1]]).n_clusters_ == 1
 
 
 def test_the_depth_of_a_valley_is_that_of_the_density():
