@@ -34,6 +34,8 @@ _ROWS_PER_PARAMETER = 20
 # What to propose after a round that gained, and then after each that did not: split
 # every leaf, grow Wilson's tree afresh, or run k-means on rows whitened to this power.
 _PROPOSALS = ("split", 0.0, 0.5, "regrow", "split", 0.25, "regrow")
+# The search also ends when this many rounds have come back to the best mixture.
+_N_RETURNS = 3
 # A round gains if it adds this many times ``tol`` a row.
 _LEAST_GAIN = 5
 # Work is rows × leaves × parameters. No round starts once all of them have done the
@@ -67,7 +69,7 @@ def search(table: Table, settings: Settings) -> Found:
     best, tight = _first_round(table, settings)
     if tight and n_rows > _SAMPLE_ROWS and len(best.mixture.statistics) >= least:
         return best  # The leaves only compress the table, and any way will do.
-    n_passes, n_failures, done, wasted = best.n_passes, 0, 0, 0
+    n_passes, n_failures, n_returns, done, wasted = best.n_passes, 0, 0, 0, 0
     for number in count(1):
         n_leaves = len(best.mixture.statistics)
         if settings.verbose:
@@ -81,13 +83,17 @@ def search(table: Table, settings: Settings) -> Found:
         missed = (
             best.mixture.outliers >= LEAST_ROWS and n_leaves < most and not n_failures
         )
-        if (spent and not missed) or n_failures == len(_PROPOSALS) or most == 1:
+        settled = n_failures == len(_PROPOSALS) or n_returns == _N_RETURNS
+        if (spent and not missed) or settled or most == 1:
             break
         seed = (settings.seed + number) % 2**31
         how = "outliers" if spent else _PROPOSALS[n_failures]
         growth = _propose(how, table, best.mixture, settings._replace(seed=seed))
         found = _refine(table, growth, settings)
         n_failures = 0 if merit(found, margin) > merit(best) else n_failures + 1
+        as_good = merit(found) > merit(best, margin)
+        returned = as_good and len(found.mixture.statistics) == n_leaves
+        n_returns = n_returns + returned if n_failures else 0
         # Rounding must not choose between two routes to the same leaves.
         best = found if merit(found, 1e-3) > merit(best) else best
         n_passes += found.n_passes
