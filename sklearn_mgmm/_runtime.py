@@ -17,6 +17,9 @@ from sklearn.utils import check_random_state
 Array = NDArray[Any]
 RandomState = int | np.random.RandomState | None
 
+# The most values in a temporary table, such as rows by components.
+BLOCK_VALUES = 2**21
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

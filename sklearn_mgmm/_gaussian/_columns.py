@@ -15,6 +15,8 @@ MAX_SPREAD = 1e140
 SURVEY_SIZE = 4096
 # A table with no more distinct rows than this holds levels, and their counts.
 FEW_LEVELS = 16
+# In squared steps. At 0.19, splitting on four even dummy columns gains just nothing.
+_FLAG_VARIANCE = 0.2
 # A value this many interquartile ranges beyond the quartiles does not set the scale.
 _FENCE = 10
 # A range of more scales than this would overflow the higher moments.
@@ -90,6 +92,19 @@ def describe_columns(
         )
     variance = np.maximum(variance, ROUNDING * scale**2)
     return Columns(center, scale, variance)
+
+
+def blur_flags(columns: Columns, survey: Array) -> Columns:
+    """Give two-valued columns beside measured ones a larger measurement variance.
+
+    A leaf for each value of a flag, or of one set of dummy columns, then never pays.
+    """
+    low, high = np.fmin.reduce(survey), np.fmax.reduce(survey)
+    is_flag = ~((survey > low) & (survey < high)).any(axis=0)
+    if is_flag.all():
+        return columns
+    blur = is_flag * _FLAG_VARIANCE * (high - low) ** 2
+    return columns._replace(variance=np.fmax(columns.variance, blur))
 
 
 def column_extent(low: Array, high: Array) -> Array:

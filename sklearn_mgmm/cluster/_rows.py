@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
 from sklearn_mgmm._validation import check_weights
 from sklearn_mgmm.tree import MGMMTree, _dask
 from sklearn_mgmm.tree._mixture import LeafMixture, check_probabilities
@@ -15,7 +15,6 @@ from sklearn_mgmm.tree._rows import distinct_rows, spread_sample
 
 # Rows that are enough to show the valleys between 1,000 leaves.
 _SAMPLE_ROWS = 2**17
-_BLOCK_VALUES = 2**21
 
 
 class Sample(NamedTuple):
@@ -71,5 +70,5 @@ def _by_blocks(
 ) -> Iterator[tuple[slice, Array]]:
     n_leaves = len(leaf_clusters)
     members = csr_array((np.ones(n_leaves), (np.arange(n_leaves), leaf_clusters)))
-    for block in blocks(len(X), _BLOCK_VALUES // n_leaves + 1):
+    for block in blocks(len(X), BLOCK_VALUES // n_leaves + 1):
         yield block, mixture.proba(X[block]) @ members

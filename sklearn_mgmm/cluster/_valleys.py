@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from sklearn_mgmm._gaussian._density import classify, posterior
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
 from sklearn_mgmm.cluster._rows import Sample
 
 # A leaf's neighbours are this many of the nearest, and of those it overlaps most.
@@ -22,16 +22,18 @@ _REACH_SD, _REACH_WAY = 0.5, 0.25
 # The Poisson standard errors by which each count is given the benefit of the doubt.
 _STANDARD_ERRORS = 1.5
 # Few rows cannot show a valley, so the leaves' own separation counts too: this many
-# nats for each e-fold by which their overlap falls below the first value.
+# nats for each e-fold of squared distance beyond the first value, and for each e-fold
+# by which their overlap falls below the second.
+_FAR, _DISTANCE_NATS = 14.0, 0.3
 _OVERLAPPING, _OVERLAP_NATS = 0.5, 0.04
-# A projection blurs a narrow gap, but rows have no nearest neighbours across it. The
-# same goes for the share of the smaller leaf's neighbours that lie in the other.
-_TOUCHING, _CONTACT_NATS = 0.03, 0.3
+# A projection blurs a narrow gap, but rows have no nearest neighbours across it. Two
+# leaves touch if this share of the smaller one's links join them, or this many, as
+# across a cut through a line. Each e-fold fewer adds these nats.
+_TOUCHING_SHARE, _TOUCHING_LINKS, _CONTACT_NATS = 0.03, 15, 0.3
 # The nearest-neighbour graph has this many rows at most, and links from each.
 _GRAPH_ROWS, _N_LINKS = 2**14, 10
 # A smaller responsibility or overlap is taken as none.
 _NEGLIGIBLE = 1e-3
-_BLOCK_VALUES = 2**21
 
 
 def find_valleys(sample: Sample, n_jobs: int | None) -> tuple[Array, Array]:
@@ -39,7 +41,7 @@ def find_valleys(sample: Sample, n_jobs: int | None) -> tuple[Array, Array]:
     X, counts, leaves = sample.rows, sample.counts, sample.leaves
     n_leaves = len(leaves.weights)
     parts = []
-    for block in blocks(len(X), _BLOCK_VALUES // n_leaves + 1):
+    for block in blocks(len(X), BLOCK_VALUES // n_leaves + 1):
         proba = posterior(X[block], leaves, n_jobs, proba=True)[1]
         parts.append(csc_array(proba * (proba > _NEGLIGIBLE)))
     shares = vstack(parts, format="csc")
@@ -67,7 +69,8 @@ def find_valleys(sample: Sample, n_jobs: int | None) -> tuple[Array, Array]:
     overlaps = shared[first, second] / np.minimum(sizes[first], sizes[second])
     contacts = _contacts(sample, n_jobs)[first, second]
     depths += _OVERLAP_NATS * np.log(_OVERLAPPING / (overlaps + _NEGLIGIBLE)).clip(0)
-    depths += _CONTACT_NATS * np.log(_TOUCHING / contacts).clip(0)
+    depths += _DISTANCE_NATS * np.log((distances[first, second] / _FAR).clip(1))
+    depths -= _CONTACT_NATS * np.log(contacts.clip(max=1))
     return np.column_stack([first, second]), depths
 
 
@@ -86,7 +89,7 @@ def valley_depth(places: Array, counts: Array, reach: float) -> float:
 
 
 def _contacts(sample: Sample, n_jobs: int | None) -> Array:
-    """Return the links between each two leaves, as a share of the smaller one's."""
+    """Return the links between each two leaves, as a share of enough to touch."""
     X = sample.rows[:: len(sample.rows) // _GRAPH_ROWS + 1]
     labels, n_leaves = classify(X, sample.leaves, n_jobs), len(sample.leaves.weights)
     # The steps of a rounded column are not gaps.
@@ -96,7 +99,8 @@ def _contacts(sample: Sample, n_jobs: int | None) -> Array:
         near = NearestNeighbors(n_neighbors=n_links).fit(X).kneighbors()[1]
         np.add.at(links, (labels[:, None], labels[near]), 1)
     totals = links.sum(axis=1) + _N_LINKS  # Pseudo-counts leave a tiny leaf in doubt.
-    return (links + links.T + 1 / 2) / np.minimum.outer(totals, totals)
+    enough = np.minimum(_TOUCHING_SHARE * totals, _TOUCHING_LINKS)
+    return (links + links.T + 1 / 2) / np.minimum.outer(enough, enough)
 
 
 def _discriminants(

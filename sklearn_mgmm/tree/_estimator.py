@@ -217,8 +217,8 @@ class MGMMTree(DensityMixin, Versioned):
         y : None
             Ignored.
         sample_weight : array-like of shape (n_samples,), optional
-            How many times each row counts. On a filled grid, such as a histogram, their
-            sum is the amount of evidence. Elsewhere only their ratios matter.
+            How many times each row counts. Only their ratios matter, unless they
+            are the counts of a histogram, whose sum is the amount of evidence.
 
         Returns
         -------
@@ -344,7 +344,8 @@ class MGMMTree(DensityMixin, Versioned):
         -------
         log_density : ndarray of shape (n_samples,)
             In nats, jointly over the row's values in the columns that varied in
-            the fit. A Dask array gives a lazy Dask array.
+            the fit, less a charge for leaving a constant column's value. A Dask
+            array gives a lazy Dask array.
         """
         return map_rows(self, X, self._mixture().log_density, np.empty(0))
 
@@ -530,7 +531,8 @@ class MGMMTree(DensityMixin, Versioned):
         )
         if model.n_components_ < self.n_components_:
             model.covariance_type_ = "full"
-            model.n_components = self.n_components and model.n_components_
+            if self.n_components is not None:
+                model.n_components = model.n_components_
         return model.set_params(**limits)
 
     def marginal(self, columns: ArrayLike) -> Self:

@@ -6,7 +6,13 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from sklearn_mgmm._gaussian import _prior
-from sklearn_mgmm._gaussian._columns import SURVEY_SIZE, Columns, describe_columns
+from sklearn_mgmm._gaussian._columns import (
+    FEW_LEVELS,
+    SURVEY_SIZE,
+    Columns,
+    blur_flags,
+    describe_columns,
+)
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._criteria import leaf_values
@@ -14,10 +20,11 @@ from sklearn_mgmm.tree._growth import as_tree, grow
 from sklearn_mgmm.tree._hierarchy import join_leaves
 from sklearn_mgmm.tree._nodes import with_leaves
 from sklearn_mgmm.tree._refinement import Mixture, Refiner
-from sklearn_mgmm.tree._rows import distinct_rows, spread_sample, weight_unit
+from sklearn_mgmm.tree._rows import distinct_rows, spread_sample
 from sklearn_mgmm.tree._search import search
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Background, EStep, Table
+from sklearn_mgmm.tree._weights import weight_unit
 
 
 class Prepared(NamedTuple):
@@ -68,9 +75,8 @@ def prepare(
         name = empty[0] if settings.names is None else repr(settings.names[empty[0]])
         raise ValueError(f"Column {name} of X has no values, only NaN. Drop it.")
     variance = settings.measurement_variance
-    columns = describe_columns(
-        _survey(rows, slice(None, None, -(-len(rows) // SURVEY_SIZE))), extent, variance
-    )
+    survey = _survey(rows, slice(None, None, -(-len(rows) // SURVEY_SIZE)))
+    columns = describe_columns(survey, extent, variance)
     Z = columns.standardize(rows)
     unit, are_counts = weight_unit(Z, weights)
     weights /= unit
@@ -80,6 +86,8 @@ def prepare(
             _survey(rows, spread_sample(weights, size)), extent, variance
         )
         Z = columns.standardize(rows)
+    if variance is None and len(rows) > FEW_LEVELS:
+        columns = blur_flags(columns, survey)
     background = Background.around(columns, extent, weights.sum())
     return Prepared(
         Table.of(Z, weights, columns.noise, background), columns, unit, inverse
@@ -110,8 +118,9 @@ def fit_prepared(prepared: Prepared, settings: Settings) -> tuple[Fit, Array]:
     tree = as_tree(growth, columns.restore(leaves))
     summary = summarize(prepared, growth.statistics, 0.0)
     constant = columns.scale == 0
+    dof = np.inf if kind == "tied" else 0.0
     return Fit(
-        tree, constant, columns.variance, kind, 0.0, 0.0, 0, True, summary
+        tree, constant, columns.variance, kind, dof, 0.0, 0, True, summary
     ), growth.groups
 
 
@@ -122,9 +131,11 @@ def finish(
     columns = _reported(prepared.columns, settings)
     if not np.array_equal(columns.variance, prepared.columns.variance):
         refiner = Refiner(e_step, columns.noise, settings)
-        start = mixture._replace(prior=refiner.start(mixture.statistics).prior)
-        sharper = refiner.iterate(start, start.leaves(columns.noise))[1]
-        if len(sharper.statistics) == len(mixture.statistics):
+        mixture = mixture._replace(prior=refiner.start(mixture.statistics).prior)
+        sharper = refiner.iterate(mixture, mixture.leaves(columns.noise))[1]
+        # The rows of a rare flag are far from a sharper leaf, but are no outliers.
+        kept = sharper.outliers <= mixture.outliers + 1e-9
+        if kept and len(sharper.statistics) == len(mixture.statistics):
             mixture = sharper
     # In order of their first column, so that labels mean the same from seed to seed.
     firsts = mixture.statistics[:, 0, :2].sum(axis=1) / mixture.statistics[:, 0, 0]

@@ -49,7 +49,8 @@ def _pair_entropies(first: Gaussians, second: Gaussians) -> Array:
     draws[:, 1::2] = -draws[:, ::2]
     entropies = np.zeros(len(first.weights))
     for own, other in [(first, second), (second, first)]:
-        (inverse, log_det), (rival, rival_det) = map(whiten, [own[2], other[2]])
+        inverse, log_det = whiten(own.covariances)
+        rival, rival_det = whiten(other.covariances)
         rows = (own.means - other.means)[..., None] + np.linalg.inv(inverse) @ draws
         distances = (draws**2).sum(axis=0) - ((rival @ rows) ** 2).sum(axis=1)
         odds = np.log(other.weights / own.weights) + (log_det - rival_det) / 2

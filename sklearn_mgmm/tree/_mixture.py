@@ -8,12 +8,10 @@ from scipy.special import gammaln
 from sklearn_mgmm._gaussian import _missing
 from sklearn_mgmm._gaussian._density import classify, posterior
 from sklearn_mgmm._gaussian._moments import ROUNDING, Gaussians
-from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
 
 # The most probabilities that one call returns: 16 GiB of them.
 MAX_PROBABILITIES = 2**31
-# A regression holds this many responsibilities or slopes at a time.
-_BLOCK_VALUES = 2**21
 
 
 def check_probabilities(n_rows: int, n_labels: int) -> None:
@@ -60,7 +58,7 @@ class LeafMixture(NamedTuple):
     def log_density(self, X: Array) -> Array:
         """Return each row's log-density, with the outliers' share of it."""
         density = self._posterior(X, self.leaves, proba=False)[0]
-        for block in blocks(len(X), _BLOCK_VALUES // X.shape[1]):
+        for block in blocks(len(X), BLOCK_VALUES // X.shape[1]):
             if self.outlier_weight:
                 density[block] = np.logaddexp(
                     np.log1p(-self.outlier_weight) + density[block],
@@ -104,7 +102,7 @@ class LeafMixture(NamedTuple):
         at_center = intercept + coef @ center
 
         means, variances = np.empty((2, len(X), len(targets)))
-        for block in blocks(len(X), _BLOCK_VALUES // max(residuals.size, coef[0].size)):
+        for block in blocks(len(X), BLOCK_VALUES // max(residuals.size, coef[0].size)):
             x = X[block] - center
             if labels is None:
                 proba = given._posterior(X[block], given.leaves, proba=True)[1]

@@ -154,8 +154,9 @@ class Refiner:
             statistics = step.statistics + earlier
             counts = statistics[:, 0, 0]
             alive = (counts >= LEAST_ROWS) | (earlier[:, 0, 0] > 0)
-            if not alive.all():
-                needed = np.argsort(counts)[-self.settings.least_leaves :]
+            if (lacking := self.settings.least_leaves - alive.sum()) > 0:
+                # A given number of leaves keeps the largest of the small ones.
+                needed = np.argsort(np.where(alive, 0, -counts))[:lacking]
                 alive[needed] |= counts[needed] >= min(0.5, counts.max())
             if alive.all():
                 return mixture._replace(statistics=statistics, earlier=earlier), step

@@ -3,16 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from sklearn_mgmm._gaussian._columns import FEW_LEVELS, column_extent, oblique_direction
+from sklearn_mgmm._gaussian._columns import column_extent, oblique_direction
 from sklearn_mgmm._runtime import Array, kernel, readonly
-
-# A test for a grid takes this many rows and neighbours of each. A grid that a colour
-# conversion has bent may miss by this share of a step.
-_N_PROBES = 128
-_N_STEPS = 8
-_GRID_TOLERANCE = 0.1
 
 
 class DistinctRows(NamedTuple):
@@ -71,33 +64,6 @@ def distinct_rows(X: Array, weights: Array) -> DistinctRows:
 
 def _differ(first: Array, second: Array) -> Array:
     return ((first != second) & ~(np.isnan(first) & np.isnan(second))).any(axis=1)
-
-
-def weight_unit(Z: Array, weights: Array) -> tuple[float, bool]:
-    """Return the weight of one independent draw, and whether the weights are counts.
-
-    Z holds distinct, standardised rows. On a filled grid, as in a histogram, each
-    repeat is a new draw. Elsewhere it is a copy, and Kish's effective size applies.
-    """
-    if weights.min() == weights.max() <= 1:
-        return float(weights[0]), False
-    # One value that many rows share, such as all zeros, must not stand for the rest.
-    usual = np.minimum(weights, np.quantile(weights, 0.99, method="lower"))
-    unit = float(usual.max() * np.average(usual / usual.max(), weights=usual))
-    counts = weights.max() > 1 and (len(Z) <= FEW_LEVELS or _fills_a_grid(Z, weights))
-    return min(unit, 1.0) if counts else unit, counts
-
-
-def _fills_a_grid(Z: Array, weights: Array) -> bool:
-    """Tell whether most rows lie halfway between two of their neighbours."""
-    Z = np.nan_to_num(Z)
-    rows = Z[spread_sample(np.sqrt(weights), _N_PROBES)]
-    tree = KDTree(Z, balanced_tree=False, compact_nodes=False)
-    distances, near = tree.query(rows, 2 + np.arange(min(2 * Z.shape[1], _N_STEPS)))
-    reach = _GRID_TOLERANCE * distances[:, 0]
-    opposite = 2 * rows[:, None] - Z[near]
-    misses = tree.query(opposite, distance_upper_bound=reach.max())[0].min(axis=1)
-    return bool(np.mean(misses < reach) > 0.5)
 
 
 def spread_sample(weights: Array, size: int) -> Array:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
-from sklearn.cluster import kmeans_plusplus
+from sklearn.cluster import KMeans, kmeans_plusplus
 
-from sklearn_mgmm._gaussian._density import classify, posterior
+from sklearn_mgmm._gaussian._density import classify, posterior, weighted_statistics
 from sklearn_mgmm._gaussian._moments import Gaussians, group_rows
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._criteria import component_parameters
@@ -32,8 +32,10 @@ _SAMPLE_ROWS = 8192
 _LEAF_ROWS = 400
 _ROWS_PER_PARAMETER = 20
 # What to propose after a round that gained, and then after each that did not: split
-# every leaf, grow Wilson's tree afresh, or run k-means on rows whitened to this power.
-_PROPOSALS = ("split", 0.0, 0.5, "regrow", "split", 0.25, "regrow")
+# every leaf, run k-means, or grow Wilson's tree afresh.
+_PROPOSALS = ("split", "raw", "white", "regrow", "split", "half-white", "regrow")
+# The power of the covariance that each run of k-means divides out.
+_WHITENING = {"raw": 0.0, "half-white": 0.25, "white": 0.5}
 # The search also ends when this many rounds have come back to the best mixture.
 _N_RETURNS = 3
 # A round gains if it adds this many times ``tol`` a row.
@@ -99,13 +101,31 @@ def search(table: Table, settings: Settings) -> Found:
         n_passes += found.n_passes
     if least > 1 and n_rows <= _SAMPLE_ROWS:
         best = best._replace(mixture=robust_leaves(table, best.mixture, settings))
+        best = best._replace(mixture=_use_every_leaf(table, best.mixture, settings))
     return best._replace(n_passes=n_passes)
 
 
-def _propose(
-    how: str | float, table: Table, best: Mixture, settings: Settings
-) -> Growth:
-    """Divide the rows among more leaves than the best mixture has."""
+def _use_every_leaf(table: Table, mixture: Mixture, settings: Settings) -> Mixture:
+    """Take the groups of k-means if too few leaves are the most probable for a row.
+
+    On a handful of rows, the prior can pull the leaves onto each other.
+    """
+    leaves, least = mixture.leaves(table.noise), settings.least_leaves
+    Z = table.completed(leaves, settings.seed)
+    if len(np.unique(classify(Z, leaves, settings.n_jobs))) >= least:
+        return mixture
+    labels = KMeans(least, n_init=10, random_state=settings.seed).fit_predict(Z)
+    shares = np.equal.outer(np.unique(labels), labels) * table.weights
+    statistics = weighted_statistics(Z, shares, settings.n_jobs)
+    refiner = Refiner(table.e_step(settings.n_jobs), table.noise, settings)
+    return refiner.start(statistics)._replace(converged=True)
+
+
+def _propose(how: str, table: Table, best: Mixture, settings: Settings) -> Growth:
+    """Divide the rows among more leaves than the best mixture has.
+
+    ``how`` is one of ``_PROPOSALS``, or "outliers" to add only a leaf for them.
+    """
     leaves, seed, most = best.leaves(table.noise), settings.seed, settings.most_leaves
     Z, n_leaves = table.completed(leaves, seed), len(leaves.weights)
     extra = max(n_leaves if how == "split" else n_leaves // 2, _SPARE_LEAVES)
@@ -116,10 +136,10 @@ def _propose(
     )
     if how == "regrow":
         groups = [np.arange(len(Z))]
-    elif isinstance(how, str):
-        groups = _leaf_rows(table._replace(Z=Z), leaves, settings.n_jobs)
+    elif how in _WHITENING:
+        groups = _kmeans_rows(Z, table.noise, size, _WHITENING[how], seed)
     else:
-        groups = _kmeans_rows(Z, table.noise, size, how, seed)
+        groups = _leaf_rows(table._replace(Z=Z), leaves, settings.n_jobs)
     size = len(groups) if how == "outliers" else size
     forced = settings._replace(least_leaves=size, most_leaves=size)
     return grow(Z, table.weights, groups, table.noise, forced, crisp=True)

@@ -4,7 +4,12 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils import Bunch
 
-from sklearn_mgmm._gaussian._columns import SURVEY_SIZE, column_extent, describe_columns
+from sklearn_mgmm._gaussian._columns import (
+    SURVEY_SIZE,
+    blur_flags,
+    column_extent,
+    describe_columns,
+)
 from sklearn_mgmm._gaussian._density import log_densities
 from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
 from sklearn_mgmm._runtime import Array
@@ -57,11 +62,18 @@ def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit
         ),
     )
     refiner = Refiner(table.e_step(settings.n_jobs), table.noise, settings)
-    start = refiner.start(
-        np.concatenate([earlier, new.statistics]),
-        np.concatenate([earlier, np.zeros_like(new.statistics)]),
-    )
-    mixture = refiner.prune(start, patience=1)
+    added = new.statistics
+    while True:
+        start = refiner.start(
+            np.concatenate([earlier, added]),
+            np.concatenate([earlier, np.zeros_like(added)]),
+        )
+        mixture = refiner.prune(start, patience=1)
+        survivors = mixture.statistics[mixture.earlier[:, 0, 0] == 0]
+        enough = len(mixture.statistics) >= min(settings.least_leaves, len(earlier))
+        if enough or len(survivors) == len(added):
+            break
+        added = survivors  # Old leaves had made room for one that then lost its rows.
     return finish(
         prepared, mixture, refiner.e_step, n_passes + refiner.n_passes, settings
     )
@@ -76,7 +88,7 @@ def _prepare(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Pr
     sample = X[:: -(-len(X) // SURVEY_SIZE)]
     variance = settings.measurement_variance
     if variance is None:  # Any batch may show that the rounding is finer.
-        finest = describe_columns(sample, own_extent).variance
+        finest = blur_flags(describe_columns(sample, own_extent), sample).variance
         variance = np.minimum(
             summary.variance, np.where(own_extent > 0, finest, np.inf)
         )

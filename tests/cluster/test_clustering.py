@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster.hierarchy import is_valid_linkage
 from scipy.stats import norm
-from sklearn.datasets import make_circles, make_moons
+from sklearn.datasets import load_iris, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score as ari
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
@@ -43,6 +43,7 @@ def tables():
     rng, y = np.random.default_rng(0), np.arange(3000) % 3
     turns = 2 * np.pi * np.sqrt(rng.uniform(0.1, 1, 3000))
     spirals = turns * np.exp(1j * (turns + y * 2 * np.pi / 3))
+    dummies = np.eye(4)[rng.integers(4, size=3000)]
     cells = np.arange(3600) % 36
     # Two combs, whose teeth interlock and end near the other's back.
     points = rng.uniform(0, [10, 20], (12000, 2))
@@ -55,6 +56,8 @@ def tables():
         "heavy tails": (rng.standard_t(3, (3000, 4)) + 12 * np.eye(4)[y], y),
         "skewed": (rng.lognormal(0, 0.6, (3000, 3)) + 8 * np.eye(3)[y], y),
         "blocks": (rng.random((3000, 2)) + np.outer(y, [1.4, 0]), y),
+        "exact curves": make_moons(6000, random_state=0),
+        "dummy columns": (np.c_[rng.normal(10 * np.eye(3)[y]), dummies], y),
         "combs": (points[left | right], left[left | right]),
         "many blobs": (rng.normal(6 * np.c_[cells // 6, cells % 6]), cells),
     }
@@ -67,9 +70,15 @@ def test_clusters_of_any_shape_are_found(name):
 
 
 @pytest.mark.parametrize("draw", ["standard_normal", "lognormal", "laplace", "uniform"])
-def test_one_cluster_stays_one(draw):
-    X = getattr(np.random.default_rng(0), draw)(size=(3000, 2))
+@pytest.mark.parametrize("n_columns", [1, 2, 3])
+def test_one_cluster_stays_one(draw, n_columns):
+    X = getattr(np.random.default_rng(0), draw)(size=(3000, n_columns))
     assert np.bincount(fit(X).labels_).max() > 0.98 * len(X)
+
+
+def test_a_few_overlapping_gaussians_are_clusters():
+    X, y = load_iris(return_X_y=True)
+    assert ari(y, fit(X).labels_) > 0.85
 
 
 def test_the_steps_of_a_rounded_column_are_not_gaps():

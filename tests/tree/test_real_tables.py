@@ -9,6 +9,8 @@ from sklearn.metrics import adjusted_rand_score as ari
 
 from sklearn_mgmm import MGMMTree
 
+IRIS = datasets.load_iris().data
+
 
 def fit(X, weights=None, seed=0, **parameters):
     return MGMMTree(random_state=seed, **parameters).fit(X, sample_weight=weights)
@@ -68,7 +70,16 @@ def test_only_the_ratios_of_weights_matter_for_measurements(factor):
     assert_allclose(model.covariances_, fit(X, weights).covariances_, atol=1e-9)
 
 
-@pytest.mark.parametrize("X", [blobs(n_columns=1)[0], datasets.load_iris().data])
+@pytest.mark.parametrize(("n_columns", "step"), [(1, 0.1), (2, 0.1), (2, 0.5)])
+@pytest.mark.parametrize("factor", [1e-3, 1, 1000])
+def test_survey_weights_on_rounded_rows_are_not_counts(n_columns, step, factor):
+    X, y = blobs(2400, n_columns)
+    weights = factor * np.random.default_rng(0).uniform(0.1, 2, len(X))
+    for given in (weights, np.ceil(weights)):
+        assert ari(y, fit(np.rint(X / step), given).labels_) == 1
+
+
+@pytest.mark.parametrize("X", [blobs(n_columns=1)[0], IRIS, IRIS[:, 2:]])
 def test_repeating_a_table_changes_nothing(X):
     assert_allclose(fit(np.tile(X, (12, 1))).means_, fit(X).means_)
 
@@ -89,8 +100,9 @@ def test_a_histogram_is_evidence_for_a_faint_mode():
 
 
 @pytest.mark.parametrize("convert", [np.asarray, color.rgb2lab])
-def test_pixels_are_counts_in_any_colour_space(convert):
-    X = convert(data.coffee()[::2, ::2]).reshape(-1, 3)
+@pytest.mark.parametrize("photo", [data.coffee, data.rocket])
+def test_pixels_are_counts_in_any_colour_space(convert, photo):
+    X = convert(photo()[::2, ::2]).reshape(-1, 3)
     assert fit(X, max_leaf_nodes=2)._summary.unit == 1
 
 
@@ -109,23 +121,48 @@ def test_fine_structure_in_a_wide_column_is_kept():
     assert np.diff(model.sample(4000)[0]).std() == pytest.approx(60, rel=0.1)
 
 
-@pytest.mark.parametrize("share", [0.02, 0.5])
-def test_a_flag_keeps_its_effect(share):
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("share", [0.003, 0.01, 0.5])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_flag_keeps_its_effect(share, seed):
+    rng = np.random.default_rng(seed)
     flag = rng.random(4000) < share
-    y = 0.5 * flag + rng.normal(size=4000)
-    effect = np.diff(fit(np.c_[flag, y]).regress([[0], [1]], [0], [1]).ravel())
+    y = 0.08 * flag / flag.std() + rng.normal(size=4000)  # five standard errors
+    model = fit(np.c_[flag, y])
+    effect = np.diff(model.regress([[0], [1]], [0], [1]).ravel())
     assert_allclose(effect, y[flag].mean() - y[~flag].mean(), rtol=0.15)
+    assert model.outlier_weight_ == 0
 
 
 @pytest.mark.parametrize("k", [None, 3])
 @pytest.mark.parametrize(
-    ("n_flags", "share"), [(2, 0.5), (10, 0.5), (6, 0.1), (20, 0.3)]
+    ("n_flags", "share"), [(1, 0.1), (3, 0.1), (2, 0.5), (10, 0.5), (6, 0.1), (20, 0.3)]
 )
 def test_irrelevant_flags_leave_clear_clusters_alone(n_flags, share, k):
     X, y = blobs(n_columns=2)
     flags = np.random.default_rng(0).random((len(X), n_flags)) < share
     assert ari(y, fit(np.c_[X, flags], n_components=k).labels_) == 1
+
+
+@pytest.mark.parametrize("n_levels", [2, 4, 9])
+def test_irrelevant_dummy_columns_leave_clear_clusters_alone(n_levels):
+    X, y = blobs(1500, 2)
+    dummies = np.eye(n_levels)[np.random.default_rng(0).integers(n_levels, size=1500)]
+    assert ari(y, fit(np.c_[X, dummies]).labels_) == 1
+
+
+def test_flags_that_agree_make_clusters():
+    rng, y = np.random.default_rng(0), np.arange(900) % 3
+    flags = (y[:, None] == np.arange(24) % 3) ^ (rng.random((900, 24)) < 0.05)
+    assert ari(y, fit(np.c_[flags, rng.normal(size=900)]).labels_) > 0.98
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_handful_of_rows_gets_every_label_asked_for(seed):
+    X = [[1, 2], [1, 4], [1, 0], [10, 2], [10, 4], [10, 0]]
+    assert list(fit(X, seed=seed, n_components=2).labels_) == [0, 0, 0, 1, 1, 1]
+    X = np.random.default_rng(seed).integers(9, size=(12, 2))
+    for k in range(2, 7):
+        assert len(set(fit(X, n_components=k).labels_)) == k
 
 
 @pytest.mark.parametrize("k", [None, 3])

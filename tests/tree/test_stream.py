@@ -45,6 +45,13 @@ def test_small_batches_give_the_fit_of_their_rows():
     assert_array_equal(model.labels_, model.predict(X[56:60]))
 
 
+@pytest.mark.parametrize("k", [7, 9, 14])
+def test_a_given_number_of_leaves_outlasts_every_batch(k):
+    model = MGMMTree(n_components=k, random_state=0).fit(X[:1500])
+    for batch in np.split(X[1500:3000], [3, 15, 40, 400]):
+        assert model.partial_fit(batch).n_components_ == k
+
+
 def test_memory_is_bounded():
     model = stream(X[:3000], 3)
     size = len(pickle.dumps(model))
