@@ -5,7 +5,8 @@ Where each criterion splits
 After Figure 1 of Wilson (2000). Two equal Gaussians differ in mean or in scale, and
 the shade is the share of data sets that the tree splits. The Bayes factor pays for
 every label, so it misses pairs that overlap. AIC splits soonest, at times even a
-single Gaussian (the left edge of each panel). MIC, the default, lies between them.
+single Gaussian (the left edge of each panel). The Minimum Information Criterion
+(MIC), the default, lies between them.
 """
 
 import matplotlib.pyplot as plt
