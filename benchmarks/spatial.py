@@ -95,7 +95,9 @@ def on_lines(labels, truth):
 
 
 def arrays(data, folder):
-    return [Case(f["X"], f["y"]) for f in map(np.load, sorted(data.glob(f"{folder}/*")))]
+    return [
+        Case(f["X"], f["y"]) for f in map(np.load, sorted(data.glob(f"{folder}/*")))
+    ]
 
 
 @cache

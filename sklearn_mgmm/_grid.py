@@ -256,4 +256,5 @@ def spread(length: int, size: int) -> Array:
     if length <= size:
         return np.arange(length)
     golden = (np.sqrt(5) - 1) / 2
-    return np.unique((np.arange(size) * golden % 1 * length).astype(np.intp))
+    picks = np.sort((np.arange(size) * golden % 1 * length).astype(np.intp))
+    return picks[np.diff(picks, prepend=-1) > 0]  # several times faster than np.unique

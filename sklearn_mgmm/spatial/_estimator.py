@@ -114,7 +114,7 @@ class StudentTSVGMM(DensityMixin, Versioned):
     weights_ : ndarray of shape (n_components,)
         Each Gaussian's share of the pixels.
     means_ : ndarray of shape (n_components, n_features_in - n_axes)
-        Means of the columns that are not positions, without shading.
+        Means of the columns that are not positions, under the mean light.
     covariances_ : ndarray of shape (n_components, n_features_in - n_axes, \
 n_features_in - n_axes)
         Their covariances.
@@ -241,9 +241,8 @@ n_features_in - n_axes)
         labels = marks = None
         if seeds is not None:
             labels, marks = _input.check_seeds(seeds, len(table), lattice, settings)
-        self._store(
-            fit_model(table, lattice, spacing, marks, settings), lattice, labels
-        )
+        model = fit_model(table, lattice, spacing, marks, settings)
+        self._store(model, lattice, labels)
         if not self.converged_:
             warnings.warn(
                 f"EM did not converge in {self.max_iter} iterations. "
@@ -463,7 +462,9 @@ n_features_in - n_axes)
         """Return the U maps: how firmly each pixel is tied to the next along each axis.
 
         The weight u is near 0 on the border of a class and above 1 where its
-        proportion is flat. Under the Gaussian prior it is 1 everywhere.
+        proportion is flat. Under the Gaussian prior it is 1 everywhere. It is computed
+        from the fitted proportions, as in the paper; the weights that steer the default
+        smoothing are those of the features, which all classes share.
 
         Parameters
         ----------
@@ -537,32 +538,24 @@ n_features_in - n_axes)
         inference = model.inference._asdict()
         classes = inference.pop("classes")
         del inference["spacing"], inference["n_jobs"]  # These follow the parameters.
-        self.weights_, self.means_, self.covariances_ = model.projection.restore(
-            classes
-        )
-        self.n_components_, self.covariance_type_ = (
-            len(self.weights_),
-            model.covariance_type,
-        )
+        restored = model.projection.restore(classes)
+        self.weights_, self.means_, self.covariances_ = restored
+        self.n_components_ = len(self.weights_)
+        self.covariance_type_ = model.covariance_type
         self.classes_ = model.owners if labels is None else labels
         self.component_labels_ = self.classes_[model.owners]
         self.smoothing_, self.reach_ = inference["radius"], reach(inference["radius"])
         self.beta_, self.nu_ = model.prior
-        self.proportions_, self.labels_ = (
-            model.proportions.T,
-            self.classes_[model.labels],
-        )
+        self.proportions_ = model.proportions.T
+        self.labels_ = self.classes_[model.labels]
         self.objective_history_, self.converged_ = model.history, model.converged
         self.n_iter_ = len(model.history) - 1
         self.coords_ = np.empty(0, np.intp) if lattice is None else lattice.columns
         self.n_images_ = 0 if lattice is None else lattice.n_images
         self._lattice = None if lattice is None else lattice._asdict()
         self._classes, self._projection = classes._asdict(), model.projection._asdict()
-        self._inference, self._bounds, self._prints = (
-            inference,
-            model.bounds,
-            model.prints,
-        )
+        self._inference = inference
+        self._bounds, self._prints = model.bounds, model.prints
         self._store_shading(model.fields)
         if lattice is not None:
             for row in self.labels_, *model.proportions:

@@ -23,26 +23,26 @@ from sklearn_mgmm.spatial._graph import Graph, build_graph, checkerboard
 from sklearn_mgmm.spatial._input import Settings, feature_columns
 from sklearn_mgmm.spatial._lookup import fingerprint
 from sklearn_mgmm.spatial._mean_field import (
+    RULED_OUT,
     Inference,
     Parameters,
     Problem,
+    at_mean_exposure,
+    pixel_weights,
 )
 from sklearn_mgmm.spatial._predict import fix_labels, label_rows
 from sklearn_mgmm.spatial._published import Prior, map_em, tightest_prior
 from sklearn_mgmm.spatial._sample import Sample, draw_sample
 from sklearn_mgmm.spatial._shading import Shading
-from sklearn_mgmm.spatial._start import find_start
+from sklearn_mgmm.spatial._start import Start, find_start
 from sklearn_mgmm.spatial._table import number_by_bic, plain_em
 
 # The published model learns no radius, so other images get this one, in pixels.
 _USUAL_RADIUS = 2.0
 # No class's variance falls below this share of the classes' mean. It stands for the
 # pixels that mix two classes, all of which the wider would otherwise take. Chosen on
-# fluorescent nuclei, a printed page and T1 volumes, as were the next two.
+# fluorescent nuclei, a printed page and T1 volumes.
 _LEAST_VARIANCE = 0.5
-# A pixel's weight in the M-step is its least edge weight to this power. In a volume,
-# far more of the pixels touch a border.
-_INTERIOR_POWER, _INTERIOR_POWER_IN_VOLUME = 0.5, 4
 _SEEDED_PATCHES = 32  # for each class
 
 
@@ -83,6 +83,17 @@ def fit_model(
     return _fit_potts(features, lattice, graph, seeds, settings)
 
 
+class _Pixels(NamedTuple):
+    """The features as the classes see them."""
+
+    projection: Projection
+    bounds: Array
+    Z: Array  # (n_pixels, n_dimensions), with hot pixels replaced
+    hot: Array  # their indices
+    prints: Array
+    most: int  # classes that are worth trying
+
+
 def _fit_potts(
     features: Array,
     lattice: Lattice,
@@ -90,43 +101,14 @@ def _fit_potts(
     seeds: Array | None,
     settings: Settings,
 ) -> Model:
-    n_jobs = settings.n_jobs
-    # 1. Features: hot pixels, units and bands.
-    clean, bounds = features.copy(), _features.usual_range(features)
-    hot = _features.replace_hot_pixels(clean, bounds, graph)
-    projection = _features.allow_for_speckle(_features.standardize(clean), clean, graph)
-    projection = _features.reduce_bands(projection, clean, graph)
-    Z, noise = projection.apply(clean), projection.noise
-    prints = fingerprint(Z)
-    n_values = _count_values(prints, settings)
-    prints[hot] = fingerprint(projection.apply(features[hot]))
-    del clean
+    projection, bounds, Z, hot, prints, most = _prepare(features, graph, settings)
 
-    # 2. The start: first shading, edge weights, the number of classes, first labels.
+    # All is learnt on a sample: first the start, then the radius, then EM.
     sample = draw_sample(Z, lattice.cells, lattice, graph.spacing, _wanted(Z, seeds))
     marks = None if seeds is None else seeds[sample.pixels]
-    start = find_start(sample, noise, n_values, marks, settings)
-    power = _INTERIOR_POWER_IN_VOLUME if len(graph.spacing) == 3 else _INTERIOR_POWER
-    labels, weights, forbidden = start.labels, start.interior**power, None
-    owners = np.arange(labels.max() + 1)
-    if marks is not None:
-        labels, owners = _seeds.split_by_seeds(start.denoised.T, labels, marks)
-        weights = weights * _seeds.seed_weights(marks)
-        forbidden = _seeds.forbidden(marks, owners)
-    statistics = weighted_statistics(start.Z, one_hot(labels, len(owners)) * weights, 1)
-    # With several features, a covariance for each class would outweigh the means.
-    kind = settings.covariance_type or (
-        "full" if start.by_spread or len(noise) == 1 else "tied"
-    )
-    floor = 0.0 if start.by_spread else _LEAST_VARIANCE
-    parameters = Parameters(
-        estimate_classes(statistics, noise, kind, None, floor), start.fields
-    )
-
-    # 3. The radius of the smoothing, then EM for the classes and the shading.
-    test = settings.test_shading
-    problem = Problem(
-        sample, start.u, weights, noise, kind, floor, test, forbidden, n_jobs
+    start = find_start(sample, projection.noise, most, marks, settings)
+    problem, parameters, owners = _pose(
+        sample, start, projection.noise, marks, settings
     )
     radius = settings.radius
     if radius is None:
@@ -134,51 +116,107 @@ def _fit_potts(
     result = problem.solve(
         parameters, radius, settings.tol_per_row, settings.max_iter, settings.verbose
     )
-    classes, fields = result.parameters
+
+    classes, fields = at_mean_exposure(result.parameters, sample)
     order = _class_order(projection, classes)
-    classes, owners = classes.take(order), owners if seeds is None else owners[order]
-    if seeds is None and settings.n_components:
-        classes = _pad(classes, settings.n_components)
-        owners = np.arange(settings.n_components)
+    classes, owners = classes.take(order), owners[order]
+    if seeds is None:
+        classes = _pad(classes, settings.n_components or len(order))
+        owners = np.arange(len(classes.weights))
     inference = Inference(
-        classes,
-        noise,
-        radius,
-        start.edge_scale,
-        graph.spacing,
-        settings.degree,
-        test,
-        n_jobs,
+        classes=classes,
+        noise=projection.noise,
+        radius=radius,
+        edge_scale=start.edge_scale,
+        spacing=graph.spacing,
+        degree=settings.degree,
+        test_shading=settings.test_shading,
+        n_jobs=settings.n_jobs,
     )
 
-    # 4. Inference on every pixel.
     fields = _remove_shading(Z, lattice, sample, fields, inference)
+    proportions = _infer(Z, graph, inference, hot, seeds, owners)
+    shape = (len(owners), len(graph.spacing))
+    return Model(
+        projection=projection,
+        bounds=bounds,
+        inference=inference,
+        covariance_type=str(problem.covariance_type),
+        owners=owners,
+        fields=fields,
+        prior=tightest_prior(shape, student=settings.student),
+        proportions=proportions,
+        labels=label_rows(Z, classes, proportions, owners, settings.n_jobs),
+        prints=prints,
+        history=result.history,
+        converged=result.converged,
+    )
+
+
+def _prepare(features: Array, graph: Graph, settings: Settings) -> _Pixels:
+    """Replace hot pixels, divide out the units and reduce the bands."""
+    clean, bounds = features.copy(), _features.usual_range(features)
+    hot = _features.replace_hot_pixels(clean, bounds, graph)
+    projection = _features.allow_for_speckle(_features.standardize(clean), clean, graph)
+    projection = _features.reduce_bands(projection, clean, graph)
+    Z = projection.apply(clean)
+    prints = fingerprint(Z)
+    most = _count_values(prints, settings)
+    prints[hot] = fingerprint(projection.apply(features[hot]))
+    return _Pixels(projection, bounds, Z, hot, prints, most)
+
+
+def _pose(
+    sample: Sample, start: Start, noise: Array, seeds: Array | None, settings: Settings
+) -> tuple[Problem, Parameters, Array]:
+    """Return what EM holds fixed, where it starts, and the class of each Gaussian."""
+    labels, owners = start.labels, np.arange(start.labels.max() + 1)
+    weights, forbidden = pixel_weights(start.u, sample.graph), None
+    if seeds is not None:
+        labels, owners = _seeds.split_by_seeds(start.denoised.T, labels, seeds)
+        weights = weights * _seeds.seed_weights(seeds)
+        forbidden = _seeds.forbidden(seeds, owners)
+    # With several features, a covariance for each class would outweigh the means.
+    kind = settings.covariance_type or (
+        "full" if start.by_spread or len(noise) == 1 else "tied"
+    )
+    floor = 0.0 if start.by_spread else _LEAST_VARIANCE
+    statistics = weighted_statistics(start.Z, one_hot(labels, len(owners)) * weights, 1)
+    classes = estimate_classes(statistics, noise, kind, None, floor)
+    problem = Problem(
+        sample=sample,
+        u=start.u,
+        weights=weights,
+        noise=noise,
+        test_shading=settings.test_shading,
+        n_jobs=settings.n_jobs,
+        covariance_type=kind,
+        floor=floor,
+        forbidden=forbidden,
+    )
+    return problem, Parameters(classes, start.fields), owners
+
+
+def _infer(
+    Z: Array,
+    graph: Graph,
+    inference: Inference,
+    hot: Array,
+    seeds: Array | None,
+    owners: Array,
+) -> Array:
+    """Return the proportions of every pixel. A seed keeps its class."""
     log_densities = inference.log_densities(Z)
     if seeds is not None:
-        log_densities[_seeds.forbidden(seeds, owners)] = -1e20
-    proportions = inference.proportions(
-        log_densities, graph, inference.edge_weights(Z, graph)
-    )
-    del log_densities
+        log_densities[_seeds.forbidden(seeds, owners)] = RULED_OUT
+    u = inference.edge_weights(Z, graph)
+    proportions = inference.proportions(log_densities, graph, u)
     fix_labels(proportions, hot)
     if seeds is not None:
         marked = np.flatnonzero(seeds >= 0)
         allowed = (proportions[:, marked] + FLOOR) * (owners[:, None] == seeds[marked])
         proportions[:, marked] = allowed / allowed.sum(axis=0)
-    return Model(
-        projection,
-        bounds,
-        inference,
-        kind,
-        owners,
-        fields,
-        tightest_prior((len(owners), len(graph.spacing)), student=settings.student),
-        proportions,
-        label_rows(Z, classes, proportions, owners, n_jobs),
-        prints,
-        result.history,
-        result.converged,
-    )
+    return proportions
 
 
 def _count_values(prints: Array, settings: Settings) -> int:
@@ -246,12 +284,8 @@ def _fit_published(
     if number is None:
         sample = draw_sample(Z, lattice.cells, lattice, graph.spacing, _wanted(Z, None))
         most = _count_values(prints, settings)
-        number = (
-            find_start(
-                sample, noise, most, None, settings._replace(degree=0)
-            ).labels.max()
-            + 1
-        )
+        start = find_start(sample, noise, most, None, settings._replace(degree=0))
+        number = start.labels.max() + 1
     labels = kmeans(Z, number, settings.seed)
     classes = classes_of_labels(Z, labels, number, noise, settings.plain_type)
     black = checkerboard(lattice.cells, lattice)
@@ -300,16 +334,16 @@ def _plain_model(
         n_jobs=settings.n_jobs,
     )
     return Model(
-        projection,
-        np.outer([-np.inf, np.inf], np.ones(len(projection.center))),
-        inference,
-        settings.plain_type,
-        owners,
-        [],
-        prior,
-        proportions.astype(np.float32, copy=False),
-        label_rows(Z, classes, proportions, owners, settings.n_jobs),
-        np.empty(0, np.float32),
-        result.history,
-        result.converged,
+        projection=projection,
+        bounds=np.outer([-np.inf, np.inf], np.ones(len(projection.center))),
+        inference=inference,
+        covariance_type=settings.plain_type,
+        owners=owners,
+        fields=[],
+        prior=prior,
+        proportions=proportions.astype(np.float32, copy=False),
+        labels=label_rows(Z, classes, proportions, owners, settings.n_jobs),
+        prints=np.empty(0, np.float32),
+        history=result.history,
+        converged=result.converged,
     )

@@ -14,6 +14,7 @@ from sklearn_mgmm.spatial._graph import (
     Blur,
     Graph,
     as_maps,
+    difference_scale,
     edge_weights,
     guide_differences,
     interior,
@@ -26,8 +27,11 @@ from sklearn_mgmm.spatial._shading import Shading, flat_shading
 # The radius falls from its greatest in this many rounds. Further rounds would let the
 # noise that is left in the labels shrink it without end.
 _RADIUS_ROUNDS = 3
+# A pixel's weight in the M-step is its least edge weight to this power. In a volume,
+# far more of the pixels touch a border. Chosen on nuclei, handwriting and T1 volumes.
+_POWER, _POWER_IN_VOLUME = 0.25, 6
 # The log-density of a class that a seed rules out.
-_RULED_OUT = -1e20
+RULED_OUT = -1e20
 # Another image's exposure and shading get this many iterations from each start, and a
 # later start must cut the residual to this share.
 _ADAPT_TOL, _ADAPT_ITERATIONS, _ADAPT_MARGIN = 1e-3, 30, 0.85
@@ -47,11 +51,11 @@ class Problem(NamedTuple):
     u: Array  # (n_axes, n_pixels), the weights of the edges
     weights: Array  # (n_pixels,), in the M-step
     noise: Array
-    covariance_type: str | None  # None leaves the classes as they are
-    floor: float
     test_shading: bool
-    forbidden: tuple[Array, Array] | None  # the (class, pixel) that seeds rule out
     n_jobs: int | None
+    covariance_type: str | None = None  # None leaves the classes as they are
+    floor: float = 0.0  # of a class's variance, as a share of the classes' mean
+    forbidden: tuple[Array, Array] | None = None  # (class, pixel) that seeds rule out
 
     def log_densities(self, parameters: Parameters) -> tuple[Array, Array]:
         """Return the corrected pixels, and their log-densities as maps."""
@@ -59,7 +63,7 @@ class Problem(NamedTuple):
         maps = log_density_maps(Z, parameters.classes, self.noise, self.n_jobs)
         maps += log_jacobians.astype(np.float32)
         if self.forbidden is not None:
-            maps[self.forbidden] = _RULED_OUT
+            maps[self.forbidden] = RULED_OUT
         return Z, maps
 
     def m_step(
@@ -79,7 +83,8 @@ class Problem(NamedTuple):
                 field.refit(
                     sample.Z[rows],
                     sample.positions[rows],
-                    classes.means[z[:, rows].argmax(axis=0)],
+                    z[:, rows],
+                    classes.means,
                     self.weights[rows],
                     test=self.test_shading,
                 )
@@ -121,6 +126,25 @@ class Problem(NamedTuple):
         return run_em(
             start, e_step, self.m_step, tol=tol, max_iter=max_iter, verbose=verbose
         )
+
+
+def pixel_weights(u: Array, graph: Graph) -> Array:
+    """Return the weights in the M-step: low on borders, where a pixel mixes classes."""
+    in_volume = len(graph.spacing) == 3
+    return interior(u, graph) ** (_POWER_IN_VOLUME if in_volume else _POWER)
+
+
+def at_mean_exposure(parameters: Parameters, sample: Sample) -> Parameters:
+    """Move the mean gain and offset into the classes; EM cannot tell them apart."""
+    classes, fields = parameters
+    if not any(field.coefficients.any() for field in fields):
+        return parameters
+    parts = [f.evaluate(sample.positions[rows]) for f, rows in sample.zip(fields)]
+    gain, offset = np.concatenate(parts, axis=1).mean(axis=1)
+    return Parameters(
+        classes.affine(np.diag(gain), offset),
+        [field.after(1 / gain, -offset / gain) for field in fields],
+    )
 
 
 def shading_from_pairs(
@@ -166,24 +190,20 @@ class Inference(NamedTuple):
         flat = flat_shading(sample.positions, sample.Z.shape[1], self.degree)
         if not flat.coefficients.size:
             return flat
-        u = self.edge_weights(sample.Z, sample.graph)
-        weights = interior(u, sample.graph)
+        # The exposure is not yet known, so the edges are judged on their own scale.
+        squares = guide_differences(as_maps(sample.Z), sample.graph, self.n_jobs)
+        student = np.isfinite(self.edge_scale)
+        u = edge_weights(squares, np.where(student, difference_scale(squares), np.inf))
+        weights = pixel_weights(u, sample.graph)
         problem = Problem(
-            sample,
-            u,
-            weights,
-            self.noise,
-            None,
-            0.0,
-            self.test_shading,
-            None,
-            self.n_jobs,
+            sample, u, weights, self.noise, self.test_shading, self.n_jobs
         )
         smooth = coarse_view(as_maps(sample.Z), sample.graph, u, self.n_jobs).T
         positions, means = sample.positions, self.classes.means
-        paired = flat.from_pairs(smooth, positions, weights)
+        paired = flat.from_pairs(smooth, positions, interior(u, sample.graph))
         starts = [each.expose(smooth, positions, means) for each in (flat, paired)]
         best, bar = flat, np.inf
+        # Each later start changes more, and must fit clearly better to be believed.
         for start in flat, *starts:
             parameters = Parameters(self.classes, [start])
             result = problem.solve(
@@ -192,9 +212,8 @@ class Inference(NamedTuple):
             # Likelihood would favour a low gain wherever this image has less noise.
             (field,), labels = result.parameters.fields, result.expectation[1].argmax(0)
             gain, offset = field.evaluate(positions)
-            misfit = weights @ np.abs(smooth - gain * means[labels] - offset).sum(
-                axis=1
-            )
+            residuals = smooth - gain * means[labels] - offset
+            misfit = np.sqrt(weights @ (residuals**2).sum(axis=1))
             if misfit < bar:
                 best, bar = field, misfit * _ADAPT_MARGIN
         return best

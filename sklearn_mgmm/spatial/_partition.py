@@ -37,7 +37,8 @@ _DISTINCT = 2.9
 # Classes must be this many standard deviations apart before any blur.
 _LEAST_RAW_SEPARATION = 0.5
 # A class with less than this share of the pixels is rare. It counts only if it lies
-# this many standard deviations from all others, and then gains this merit.
+# this many standard deviations from all others, and is distinct before any blur.
+# It then gains this merit.
 _RARE, _ISOLATED, _RARE_MERIT = 0.01, 6.0, 0.05
 # Below this share, the cost of merging a class away falls faster with its size.
 _SMALL = 0.02
@@ -46,6 +47,9 @@ _SMALL = 0.02
 _PRICE = 0.005
 # Smaller differences than this, in standard deviations of the image, count for nothing.
 _RESOLUTION = 0.003
+# Nor does a residual below this share of the mean step between denoised neighbours.
+# Otherwise faint bands in the paper of a printed page would pay for classes.
+_FAINT = 0.5
 # Makes the lesser of two absolute differences estimate the noise's standard deviation.
 _LESSER_DIFFERENCE = 1.3
 
@@ -94,10 +98,24 @@ def spread_view(maps: Array, graph: Graph, n_jobs: int | None) -> Array:
     return blur.mean(blur.mean(np.vstack([maps, local])))
 
 
+def faint_residual(denoised: Array, graph: Graph) -> float:
+    """Return the size of a residual that is nothing beside the image's borders."""
+    return _FAINT * float(np.sqrt(squared_differences(denoised, graph)).mean())
+
+
 def partition(
-    view: Array, raw: Array, graph: Graph, weights: Array, most: int, seed: int
+    view: Array,
+    raw: Array,
+    graph: Graph,
+    weights: Array,
+    faint: float,
+    most: int,
+    seed: int,
 ) -> Partitions:
-    """Cluster a view of ``raw`` finely, and merge into 2 to ``most`` classes."""
+    """Cluster a view of ``raw`` finely, and merge into 2 to ``most`` classes.
+
+    A residual below ``faint`` hardly counts towards the merit.
+    """
     weights = np.sqrt(weights)
     clusters = _cluster(view, most + _SPARE_CLUSTERS, seed)
     statistics, plain = (_statistics(maps, clusters, weights) for maps in (view, raw))
@@ -113,20 +131,21 @@ def partition(
             continue
         rough = _moments(merged)[1]
         groups, distances = vq.vq(means, improve_centres(copies, rough, 1e-5))
-        residual = np.average(np.sqrt(variances + distances**2), weights=counts)
+        squares = variances + distances**2 + np.array([[0], [faint**2]])
+        residuals = np.average(np.sqrt(squares), axis=1, weights=counts)
         borders = contacts[groups[:, None] != groups].sum()
         # The logarithm allows for neighbours that have several borders between them.
-        cost = np.log(residual * (1e-6 - np.log1p(-borders)))
+        cost, blunt = np.log(residuals * (1e-6 - np.log1p(-borders)))
         shares, separations = _separations(statistics, groups)
         prior = _prior(shares, separations, _separations(plain, groups)[1])
         if len(shares) == 2:
             # One class has no borders. It ties with two that are only just distinct.
-            one_class = cost + np.log(separations.min() / _DISTINCT)
+            one_class = blunt + np.log(separations.min() / _DISTINCT)
         elif len(shares) == len(merged):
             # k-means evens out the sizes of classes, and EM cannot undo that.
             groups = np.unique(vq.vq(means, rough)[0], return_inverse=True)[1]
         if groups.any():
-            found[groups.max() + 1] = Partition(clusters, groups, cost, -cost, prior)
+            found[groups.max() + 1] = Partition(clusters, groups, cost, -blunt, prior)
     if one_class is None:
         return {}
     return {k: p._replace(merit=p.merit + one_class) for k, p in found.items()}
@@ -138,7 +157,7 @@ def _prior(shares: Array, separations: Array, raw_separations: Array) -> float:
     # Blur gives a small region a shade of its own, which its pixels do not have.
     if raw_separations.min() < _LEAST_RAW_SEPARATION:
         return -np.inf
-    if (separations[rare] < _ISOLATED).any():
+    if ((separations < _ISOLATED) | (raw_separations < _DISTINCT))[rare].any():
         return -np.inf
     return _RARE_MERIT * rare.any() - _PRICE * (len(shares) - 2) ** 2
 

@@ -24,6 +24,9 @@ _PSEUDO_COUNT = 0.1
 # When log-densities are pooled, no pixel speaks against a class by more than this.
 _POOLED_NATS = 4.6
 _SWEEPS = 3
+# An update keeps this share of the old responsibilities. All pixels move at once, so
+# with none, two neighbours could swap classes for ever.
+_DAMPING = 0.25
 # The weight of a pixel this many radii away is under 2% of a near one's.
 _REACH = 4
 
@@ -67,7 +70,9 @@ class Potts:
             logits += log_densities[:, task]
             logits += bias
             energies[task] = softmax(logits) - pairs
-            z[:, task] = logits
+            logits *= np.float32(1 - _DAMPING)
+            z[:, task] *= np.float32(_DAMPING)
+            z[:, task] += logits
 
         over_pixels(run, z.shape, self._n_jobs)
         return energies

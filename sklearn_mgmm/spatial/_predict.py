@@ -265,11 +265,8 @@ def draw_rows(
     model: Predictor, n_samples: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Draw fitted positions, and a component and features at each."""
-    classes, projection, memory = (
-        model.inference.classes,
-        model.projection,
-        model.memory,
-    )
+    classes, projection = model.inference.classes, model.projection
+    memory = model.memory
     X = np.empty((n_samples, len(model.coords) + len(projection.center)))
     proportions, images = classes.weights[:, None], np.empty(0, np.intp)
     if memory is not None:

@@ -10,8 +10,9 @@ from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.spatial._graph import Graph, build_graph
 from sklearn_mgmm.spatial._shading import Shading
 
-SAMPLE_SIZE = 2**17
-_PATCH_SIZE = 1024
+# By the number of axes: the pixels in a sample of one feature, and the side of a patch.
+# A volume's shading has more terms. With fewer patches, it varied with their choice.
+_SIZES = {1: (2**17, 1024), 2: (2**17, 32), 3: (2**18, 8)}
 
 
 class Sample(NamedTuple):
@@ -41,8 +42,10 @@ def draw_sample(
 ) -> Sample:
     """Take evenly spread patches, and those that hold the ``wanted`` pixels."""
     pixels = np.arange(len(Z))
-    if len(Z) > 1.5 * SAMPLE_SIZE:
-        pixels = np.flatnonzero(_choose_patches(cells, lattice.strides, wanted))
+    size, side = _SIZES[len(spacing)]
+    size //= 2 if Z.shape[1] > 1 else 1  # Several features cost more, and tell more.
+    if len(Z) > 1.5 * size:
+        pixels = pixels[_choose_patches(cells, lattice.strides, size, side, wanted)]
     cells = cells[pixels]
     starts = np.flatnonzero(np.diff(cells // lattice.strides[-1], prepend=-1))
     images = list(map(slice, starts, [*starts[1:], len(cells)]))
@@ -50,8 +53,9 @@ def draw_sample(
     return Sample(pixels, Z[pixels], lattice.positions(cells), graph, images)
 
 
-def _choose_patches(cells: Array, strides: Array, wanted: Array) -> Array:
-    side = round(_PATCH_SIZE ** (1 / (len(strides) - 1)))
+def _choose_patches(
+    cells: Array, strides: Array, size: int, side: int, wanted: Array
+) -> Array:
     corners = cells.copy()
     for along, stride in zip(cell_coordinates(cells, strides), strides, strict=False):
         corners -= along % side * stride
@@ -59,5 +63,5 @@ def _choose_patches(cells: Array, strides: Array, wanted: Array) -> Array:
     firsts = np.flatnonzero(np.diff(corners, prepend=-1))
     names, patches = np.unique(corners[firsts], return_inverse=True)
     chosen = np.isin(names, corners[wanted])
-    chosen[spread(len(names), len(names) * SAMPLE_SIZE // len(cells) + 1)] = True
+    chosen[spread(len(names), len(names) * size // len(cells) + 1)] = True
     return np.repeat(chosen[patches], np.diff(firsts, append=len(cells)))

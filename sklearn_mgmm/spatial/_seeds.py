@@ -4,8 +4,9 @@ import numpy as np
 
 from sklearn_mgmm._runtime import Array
 
-# One more cluster must sort this share of the seeds better.
-_PURITY_PER_CLUSTER = 0.01
+# One more cluster must sort this share of the seeds better, and this many pixels more:
+# the pixels of a small dot are hardly more evidence than one.
+_PURITY_PER_CLUSTER, _PIXELS_PER_CLUSTER = 0.01, 5
 # A class has an appearance in a cluster if it has this share of the seeds there.
 _LEAST_SHARE = 0.25
 # Together the seeds weigh as much as the other pixels, but each no more than this many.
@@ -13,9 +14,10 @@ _MOST_WEIGHT = 50
 
 
 def agreement(labels: Array, seeds: Array) -> float:
-    """Return the share of seeds that clusters sort right, less a price for each."""
+    """Return the number of seeds that clusters sort right, less a price for each."""
     table = _table(labels, seeds)
-    return table.max(axis=1).sum() / table.sum() - _PURITY_PER_CLUSTER * len(table)
+    price = _PURITY_PER_CLUSTER * table.sum() + _PIXELS_PER_CLUSTER
+    return table.max(axis=1).sum() - price * len(table)
 
 
 def split_by_seeds(Z: Array, labels: Array, seeds: Array) -> tuple[Array, Array]:

@@ -20,8 +20,9 @@ _SHADING_GAIN = 0.35
 # That gain is the median over 2 to at least this many classes.
 _NUMBERS_TRIED = 10
 # An image may be one class only if denoising leaves less than this share of its
-# variance. Grainy noise keeps up to 0.2, and a noisy brain 0.3.
-_NOISE_SHARE = 0.28
+# variance for each axis. Noise with a grain of 1.5 pixels keeps up to 0.45.
+# It is then one class unless more have this merit, which noise reaches by chance.
+_NOISE_SHARE, _CHANCE_MERIT = 0.53, 0.2
 # Two classes differ only in spread if their squared Mahalanobis distance is below the
 # first, and their covariances add the second to their Bhattacharyya distance.
 _SAME_MEAN, _OTHER_SPREAD = 0.5, 0.03
@@ -48,14 +49,19 @@ def find_start(
 
     def partition(view: Array, raw: Array, weights: Array) -> Partitions:
         largest = max(most, _NUMBERS_TRIED)
-        return _partition.partition(view, raw, graph, weights, largest, settings.seed)
+        return _partition.partition(
+            view, raw, graph, weights, faint, largest, settings.seed
+        )
 
     def choose(*views: Partitions) -> _partition.Partition | None:
         numbers = sorted(k for k in set().union(*views) if k <= most)
         if settings.n_components:
             return _partition.best_of(views, numbers[-1]) if numbers else None
-        is_noise = start.denoised.var(1).sum() < _NOISE_SHARE * start.Z.var(0).sum()
-        best = _partition.most_likely(views, most, 0.0 if is_noise else -np.inf)
+        of_noise = _NOISE_SHARE ** len(graph.spacing) * start.Z.var(0).sum()
+        is_noise = start.denoised.var(1).sum() < of_noise
+        best = _partition.most_likely(
+            views, most, _CHANCE_MERIT if is_noise else -np.inf
+        )
         if seeds is None:
             return best
         least = best.groups.max() + 1 if best else 2
@@ -67,6 +73,7 @@ def find_start(
         for rows in sample.images
     ]
     start = _correct(sample, flat, settings)
+    faint = _partition.faint_residual(start.denoised, graph)
     if most == 1 or not (
         coarse := partition(start.denoised, start.Z.T, start.interior)
     ):

@@ -112,6 +112,7 @@ def test_a_mean_field_update_is_linear_in_the_neighbours_shares():
     sums, after = z @ weights, z.copy()
     potts = _potts.Potts(graph, np.ones((2, 42), "f4"), 1.2, 1)
     potts.update(after, log_densities, np.ones(3) / 3)
+    after -= _potts._DAMPING * z
     logits = np.diff(np.log(after) - log_densities, axis=0)
     couplings = logits[0] / np.diff(sums, axis=0)[0]
     assert_allclose(logits, couplings * np.diff(sums, axis=0), atol=1e-2)
@@ -124,11 +125,13 @@ def test_a_mean_field_update_is_linear_in_the_neighbours_shares():
 def test_a_polynomial_gain_and_offset_are_recovered(n_axes):
     rng = np.random.default_rng(0)
     positions = rng.uniform(-3, 5, (4000, n_axes))
-    means = rng.choice([-20.0, 0, 20], (4000, 2))
-    gain = 1 + 0.01 * positions[:, :1] * positions[:, -1:] * [1, -1]
-    observed = gain * means + positions[:, :1] ** 2 - 2
+    classes = np.array([[-20.0, 0], [0, 20], [20, -20]])
+    z = rng.multinomial(1, np.ones(3) / 3, 4000).T
+    light = positions[:, :1] * (positions[:, -1:] + 1)
+    means, gain = z.T @ classes, 1 + light * [0.01, -0.01]
+    observed = gain * means + light * [0.5, 2] - [2, 1]
     flat = _shading.flat_shading(positions, 2, 2)
-    field = flat.refit(observed, positions, means, np.ones(4000), test=True)
+    field = flat.refit(observed, positions, z, classes, np.ones(4000), test=True)
     log_jacobians = field.remove(observed, positions)
     assert_allclose(observed, means, atol=0.02)
     assert_allclose(log_jacobians, -np.log(gain).sum(axis=1), atol=1e-3)

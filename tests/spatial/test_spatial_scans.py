@@ -1,0 +1,202 @@
+"""What real scans have: blur, grain, uneven light, hot pixels and many bands."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+from skimage import data
+from skimage.filters import threshold_sauvola
+from sklearn.model_selection import GridSearchCV
+
+from sklearn_mgmm import StudentTSVGMM
+from sklearn_mgmm.datasets import make_phantom
+
+
+def rows(image, n_axes=2):
+    positions = np.argwhere(np.ones(image.shape[:n_axes]))[:, ::-1]
+    return np.column_stack([positions, image.reshape(len(positions), -1)]).astype(float)
+
+
+def fit(image, n_components="auto", **parameters):
+    return StudentTSVGMM(n_components, random_state=0, **parameters).fit(rows(image))
+
+
+def right(model, truth):
+    return np.mean(model.labels_ == truth.ravel())
+
+
+def scene(n_classes=3, noise=0.3, seed=7, shape=(96, 112), blur=7):
+    return make_phantom(shape, n_classes, blur=blur, noise=noise, random_state=seed)
+
+
+def white(shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def spots(seed, brightness):
+    """A few round nuclei of unequal brightness on a dark ground."""
+    rng, (y, x) = np.random.default_rng(seed), np.indices((128, 128))
+    image = np.zeros(y.shape)
+    for row, column in rng.integers(10, 118, (5, 2)):
+        image[np.hypot(y - row, x - column) < 6] = rng.uniform(0.8, 1.2)
+    blurred = ndimage.gaussian_filter(image, 1)
+    return rng.normal(5 + brightness * blurred, 1), image > 0
+
+
+def test_blurred_borders_get_no_class_of_their_own():
+    truth = scene()[1]
+    model = fit(ndimage.gaussian_filter(truth * 1.0, 0.6) + 0.02 * white(truth.shape))
+    assert model.n_components_ == 3
+    assert right(model, truth) > 0.98
+
+
+def test_grain_widens_the_smoothing_and_adds_no_class():
+    image, truth = scene(noise=0.4, shape=(128, 128), blur=12)
+    grain = ndimage.gaussian_filter(white(truth.shape), 1.2)
+    model = fit(truth + 0.4 * grain / grain.std())
+    assert model.n_components_ == 3
+    assert model.smoothing_ > 1.2 * fit(image).smoothing_
+    assert right(model, truth) > 0.96
+
+
+def test_an_enlarged_image_keeps_its_classes():
+    image, truth = (each.repeat(2, 0).repeat(2, 1) for each in scene())
+    assert right(fit(image), truth) > 0.98
+
+
+@pytest.mark.parametrize("grain", [0, 0.7])
+@pytest.mark.parametrize("shape", [(90, 100), (20, 30, 30)])
+def test_mere_noise_is_one_class(shape, grain):
+    X = rows(ndimage.gaussian_filter(white(shape, 3), grain), len(shape))
+    assert StudentTSVGMM(random_state=0).fit(X).n_components_ == 1
+
+
+def test_classes_that_differ_only_in_spread():
+    truth = scene(2, blur=10)[1]
+    noise = white((*truth.shape, 2)) * (1 + 3 * truth[..., None])
+    model = fit(noise, 2)
+    assert model.covariance_type_ == "full"
+    assert max(right(model, truth), right(model, 1 - truth)) > 0.95
+
+
+@pytest.mark.parametrize("light", ["gain", "offset"])
+def test_uneven_light_is_found_and_can_be_viewed(light):
+    image, truth = scene(noise=0.15)
+    ramp = np.linspace(-1, 1, truth.shape[1]) * np.ones(truth.shape)
+
+    def lit(values):
+        return (values + 2) * (1 + 0.3 * ramp) if light == "gain" else values + 2 + ramp
+
+    model = fit(lit(image))
+    assert (model.n_components_, model.shading_) == (3, 2)
+    assert right(model, truth) > 0.99
+    assert_allclose(model.means_.ravel(), [2, 3, 4], atol=0.05)
+    for k in range(3):
+        assert_allclose(model.shading_map(component=k)[..., 0], lit(k), atol=0.1)
+    assert right(fit(lit(image), 3, shading=False), truth) < 0.9
+
+
+def test_even_light_gets_no_field():
+    model = fit(scene()[0])
+    assert model.shading_ == 0
+    assert_allclose(model.shading_map(), model.means_[-1, 0])
+
+
+def test_a_shaded_page_is_ink_and_paper():
+    page = data.page()
+    ink, found = page < threshold_sauvola(page, 25), fit(page)
+    dark = found.to_image(found.labels_) == 0
+    assert found.n_components_ == 2
+    assert 2 * np.sum(ink & dark) / (ink.sum() + dark.sum()) > 0.92
+
+
+def test_coins_are_found_on_their_uneven_ground():
+    model = fit(data.coins(), 2)
+    sizes = np.bincount(ndimage.label(model.to_image(model.labels_))[0].ravel())[1:]
+    assert np.sum(sizes > 50) == 24
+
+
+@pytest.mark.parametrize("gain", [0.9, 1.1])
+def test_a_drift_in_exposure_keeps_the_labels(gain):
+    (image, _), (other, truth) = scene(), scene(seed=8)
+    labels = fit(image + 10, 3).predict(rows(gain * (other + 10)))
+    assert np.mean(labels == truth.ravel()) > 0.98
+
+
+def test_an_image_without_the_darkest_class_keeps_the_numbers():
+    other, truth = scene(seed=8)
+    labels = fit(scene()[0], 3).predict(rows(other + (truth == 0)))
+    assert np.mean(labels == truth.clip(1).ravel()) > 0.98
+
+
+@pytest.mark.parametrize("brightness", [15, 250])
+def test_sparse_spots_are_found_at_another_exposure(brightness):
+    image, truth = spots(1, brightness)
+    found = fit(spots(0, 60)[0], 2).predict(rows(image)).reshape(truth.shape) == 1
+    assert np.sum(found & truth) / np.sum(found | truth) > 0.8
+
+
+def test_an_empty_field_of_view_stays_empty():
+    assert not fit(spots(0, 60)[0], 2).predict(rows(spots(1, 0)[0])).any()
+
+
+def test_speckle_in_two_tones_is_removed():
+    truth = scene(2)[1]
+    model = fit(truth ^ (np.random.default_rng(0).random(truth.shape) < 0.1))
+    assert model.n_components_ == 2
+    assert right(model, truth) > 0.97
+
+
+def test_a_hot_pixel_takes_its_neighbours_class():
+    image, truth = scene(2)
+    image[5, 5] = 65535
+    model = fit(image, 2)
+    assert right(model, truth) > 0.98
+    assert model.to_image(model.labels_)[5, 5] == truth[5, 5]
+
+
+def test_clipped_values():
+    image, truth = scene(noise=0.5)
+    assert right(fit(np.clip(image * 127.5, 0, 255).round(), 3), truth) > 0.95
+
+
+def test_a_small_bright_spot_is_a_class():
+    image = scene(2, shape=(160, 160))[0]
+    image[100:106, 100:106] += 3.5
+    model = fit(image)
+    spot = model.to_image(model.labels_) == 2
+    assert spot[100:106, 100:106].mean() > 0.9
+    assert spot.sum() < 45
+
+
+def test_a_hundred_bands_of_which_few_tell():
+    truth = scene(shape=(48, 56), blur=5)[1]
+    cube = white((*truth.shape, 100))
+    cube[..., :8] += truth[..., None]
+    model = fit(cube, 3)
+    assert model.covariances_.shape == (3, 100, 100)
+    assert right(model, truth) > 0.98
+
+
+def test_spacing_keeps_thick_slices_apart():
+    slices = [scene(2, 0.7, seed, (40, 40), 6) for seed in range(8)]
+    volume, truth = map(np.array, zip(*slices, strict=True))
+
+    def share(spacing):
+        model = StudentTSVGMM(2, spacing=spacing, smoothing=1.5, random_state=0)
+        return right(model.fit(rows(volume, 3)), truth)
+
+    assert share((10, 1, 1)) > max(share(None), share((1, 1, 10))) + 0.01
+
+
+def test_no_smoothing_labels_each_pixel_by_its_value():
+    image = scene(noise=0.4)[0]
+    labels = fit(image, 3, smoothing=0, covariance_type="tied").labels_
+    assert_array_equal(labels[np.argsort(image.ravel())], np.sort(labels))
+    assert labels.max() == 2
+
+
+def test_a_search_with_unshuffled_folds():
+    search = GridSearchCV(StudentTSVGMM(random_state=0), {"n_components": [1, 3]}, cv=3)
+    one, three = search.fit(rows(scene(noise=0.6)[0])).cv_results_["mean_test_score"]
+    assert three > one + 0.25
