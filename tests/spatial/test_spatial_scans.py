@@ -67,7 +67,7 @@ def test_an_enlarged_image_keeps_its_classes():
 @pytest.mark.parametrize("grain", [0, 0.7])
 @pytest.mark.parametrize("shape", [(90, 100), (20, 30, 30)])
 def test_mere_noise_is_one_class(shape, grain):
-    X = rows(ndimage.gaussian_filter(white(shape, 3), grain), len(shape))
+    X = rows(ndimage.gaussian_filter(white(shape, 3), grain, mode="wrap"), len(shape))
     assert StudentTSVGMM(random_state=0).fit(X).n_components_ == 1
 
 
