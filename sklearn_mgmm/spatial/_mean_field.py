@@ -195,25 +195,31 @@ class Inference(NamedTuple):
         student = np.isfinite(self.edge_scale)
         u = edge_weights(squares, np.where(student, difference_scale(squares), np.inf))
         weights = pixel_weights(u, sample.graph)
-        problem = Problem(
-            sample, u, weights, self.noise, self.test_shading, self.n_jobs
-        )
         smooth = coarse_view(as_maps(sample.Z), sample.graph, u, self.n_jobs).T
         positions, means = sample.positions, self.classes.means
-        paired = flat.from_pairs(smooth, positions, interior(u, sample.graph))
-        starts = [each.expose(smooth, positions, means) for each in (flat, paired)]
-        best, bar = flat, np.inf
-        # Each later start changes more, and must fit clearly better to be believed.
-        for start in flat, *starts:
-            parameters = Parameters(self.classes, [start])
+
+        def solve(
+            start: Shading, gain: float, offset: Array, test: bool
+        ) -> tuple[Shading, float]:
+            """Run EM from one exposure; return the field, and its residual."""
+            classes = self.classes.affine(gain * np.eye(len(offset)), offset)
+            problem = Problem(sample, u, weights, self.noise, test, self.n_jobs)
             result = problem.solve(
-                parameters, self.radius, _ADAPT_TOL, _ADAPT_ITERATIONS
+                Parameters(classes, [start]), self.radius, _ADAPT_TOL, _ADAPT_ITERATIONS
             )
+            field = result.parameters.fields[0].after(gain, offset)
             # Likelihood would favour a low gain wherever this image has less noise.
-            (field,), labels = result.parameters.fields, result.expectation[1].argmax(0)
-            gain, offset = field.evaluate(positions)
-            residuals = smooth - gain * means[labels] - offset
-            misfit = np.sqrt(weights @ (residuals**2).sum(axis=1))
-            if misfit < bar:
-                best, bar = field, misfit * _ADAPT_MARGIN
+            gains, offsets = field.evaluate(positions)
+            fitted = gains * means[result.expectation[1].argmax(axis=0)] + offsets
+            return field, np.sqrt(weights @ ((smooth - fitted) ** 2).sum(axis=1))
+
+        best, least = solve(flat, 1.0, np.zeros(means.shape[1]), self.test_shading)
+        paired = flat.from_pairs(smooth, positions, interior(u, sample.graph))
+        # Each of these starts changes more, and must fit clearly better to be believed.
+        for start in flat, paired:
+            field, residual = solve(
+                start, *start.exposure(smooth, positions, means), False
+            )
+            if residual < _ADAPT_MARGIN * least:
+                best, least = field, residual
         return best

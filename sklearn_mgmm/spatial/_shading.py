@@ -20,7 +20,7 @@ USUAL_DEGREE, MAX_DEGREE = 2, 6
 # A field must explain this share of the variance within classes, and more by the second
 # for each coefficient and pixel. Evenly lit alloys reach 0.03, and T1 volumes 0.1.
 _LEAST_SHARE, _SHARE_PER_TERM = 0.05, 8.0
-# Evens out the gain where too little contrast tells it from the offset. It is in units
+# Draws the gain to 1 where too little contrast tells it from the offset. It is in units
 # of the features' variance.
 _GAIN_RIDGE = 0.05
 # The gain stays within this factor of the exposure, and that within its square of 1.
@@ -90,10 +90,8 @@ class Shading(NamedTuple):
         rows = spread(len(Z), _SAMPLE_SIZE)
         basis, values, weights = self._basis(positions[rows]), Z[rows], weights[rows]
         levels = means[z[:, rows].argmax(axis=0)]
-        exposure = self.coefficients[1, :, 0]
-        residuals = values - (1 + exposure) * levels
+        residuals = values - levels
         found = _regress(basis, levels, residuals, weights)
-        found[1, :, 0] += exposure
         if test and not self.coefficients.any():
             gain, offset = _evaluate(found, basis)
             left = weights @ (values - gain * levels - offset) ** 2
@@ -129,8 +127,10 @@ class Shading(NamedTuple):
         found[..., 0] -= found @ basis.mean(axis=1)  # Pairs cannot tell the exposure.
         return self._replace(coefficients=found)
 
-    def expose(self, smooth: Array, positions: Array, means: Array) -> "Shading":
-        """Add the overall gain and offset that bring the classes nearest to the pixels.
+    def exposure(
+        self, smooth: Array, positions: Array, means: Array
+    ) -> tuple[float, Array]:
+        """Return the uniform gain and offset that best fit the classes to the pixels.
 
         A grid is searched, because EM cannot leave a shift by a whole class. The
         offset runs along the direction in which the classes differ most.
@@ -152,7 +152,7 @@ class Shading(NamedTuple):
         costs = np.log(np.add(residuals, 1e-6)) / 2 + _EXPOSURE_PRICE * change
         best = costs.argmin()
         gain, shift = _GAINS[best // _N_SHIFTS], shifts.flat[best]
-        return self.after(gain, shift * direction)
+        return gain, shift * direction
 
     def _scaled(self, positions: Array) -> Array:
         """Return the positions within ±1, of shape (n_axes, n_rows)."""
