@@ -17,6 +17,8 @@ TILE = 128
 _FARTHEST = 1e300
 # Keeps a logarithm finite.
 _TINY = 1e-200
+# An E-step takes a smaller responsibility as none.
+_LEAST_SHARE = 1e-9
 
 
 @routine
@@ -74,6 +76,16 @@ def add_statistics(tile: Array, weights: Array, statistics: Array) -> None:
             statistics[a, b] += first
             statistics[a, c] += second if c > b else 0.0
             statistics[a, e] += third if e > c else 0.0
+
+
+@routine
+def _add_row(tile: Array, i: int, weight: float, row: Array, statistics: Array) -> None:
+    """Do as ``add_statistics`` for one row of a tile. ``row`` is scratch space."""
+    for a in range(len(row)):
+        row[a] = tile[a, i]
+        x, line = weight * row[a], statistics[a]
+        for b in range(a + 1):
+            line[b] += x * row[b]
 
 
 @routine
@@ -301,7 +313,7 @@ def expectation(
     """
     tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
     active, table, best, _, work = scratch
-    tile_weights, entropies = np.empty(TILE), np.empty(TILE)
+    tile_weights, entropies, row = np.empty(TILE), np.empty(TILE), np.empty(len(tile))
     total = entropy = outliers = 0.0
     count: Any = np.intp(0)
     for start in range(0, len(X), TILE):
@@ -317,9 +329,18 @@ def expectation(
         if partners.size:
             _add_overlaps(scratch, count, tile_weights, floor, partners, overlaps)
         for c in range(count):
+            n_rows = 0
             for i in range(TILE):
-                table[c, i] *= tile_weights[i]
-            add_statistics(tile, table[c], statistics[active[c]])
+                counted = table[c, i] > _LEAST_SHARE
+                table[c, i] *= tile_weights[i] * counted
+                n_rows += counted
+            # In many columns, most components own only a few rows of a tile.
+            if n_rows >= min(len(row), TILE // 3):
+                add_statistics(tile, table[c], statistics[active[c]])
+                continue
+            for i in range(TILE):
+                if table[c, i]:
+                    _add_row(tile, i, table[c, i], row, statistics[active[c]])
     return total, entropy, outliers
 
 

@@ -63,6 +63,8 @@ def _grid_lines(Z: Array, weights: Array) -> Array | None:
 
     It is one if enough rows lie halfway between two of their neighbours.
     """
+    if 2 ** Z.shape[1] > len(Z):  # Too few rows for one cell, and a slow search.
+        return None
     probes = spread_sample(np.sqrt(weights), _N_PROBES)
     tree = KDTree(Z, balanced_tree=False, compact_nodes=False)
     ranks = 2 + np.arange(min(2 * Z.shape[1], _N_STEPS))
