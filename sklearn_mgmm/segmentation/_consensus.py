@@ -1,154 +1,198 @@
-"""From an image to its hierarchy: several trees merge their pieces, then vote.
+"""From an image to its hierarchy: several trees' superpixels, merged by consensus.
 
-The weights below were chosen on the Berkeley training images, and rounded.
+The constants were chosen on the Berkeley training images and on the Outex mosaics of
+textures, and those for features on DINOv2's tokens of the former. A level is a merge's
+cost, in natural logarithms.
 """
 
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from scipy.ndimage import uniform_filter
 
+from sklearn_mgmm._gaussian._moments import from_statistics
 from sklearn_mgmm._runtime import Array, thread_map
-from sklearn_mgmm.segmentation import _pieces
-from sklearn_mgmm.segmentation._cues import LOOK_VARIANCE, Cues, measure
-from sklearn_mgmm.segmentation._graph import best_matches, find_borders, piece_sums
+from sklearn_mgmm.segmentation._appearance import Measures, measure
+from sklearn_mgmm.segmentation._graph import (
+    best_matches,
+    find_borders,
+    superpixel_means,
+    superpixel_statistics,
+)
 from sklearn_mgmm.segmentation._hierarchy import RegionHierarchy
-from sklearn_mgmm.segmentation._merging import joining_levels, merge_pieces
+from sklearn_mgmm.segmentation._merging import (
+    CostWeights,
+    RegionGraph,
+    joining_levels,
+    merge_superpixels,
+)
+from sklearn_mgmm.segmentation._superpixels import cores, grow_superpixels, leaf_map
 from sklearn_mgmm.segmentation._working import (
     WORKING_AREA,
-    contrast_gain,
-    halve,
-    resample_labels,
+    halved,
+    normalize,
+    resize,
+    resize_labels,
     working_copy,
 )
 
 # The leaves of each tree. The first draws the borders; the others see the image halved.
-_N_LEAVES = (120, 60, 60, 60, 60, 60, 60)
-# The weights of divergence, size, border length, contrast and straightness in a merge.
-_POWERS = np.array([1.4, 1.0, -0.4, 2.7, 2.0])
-# Even the most ragged border counts as this straight.
-_LEAST_STRAIGHTNESS = 0.15
-# A vote is the mean of exp(level / _SOFTNESS): between the mean level and the greatest.
-_SOFTNESS = 2.0
-# The level of the default cut.
-_DEFAULT_LEVEL = 14.5
-# Without colour every merge is cheaper, so the cut is lower by this much. The allowance
-# fades as the spread of a and b passes this value.
-_GREY_ALLOWANCE, _GREY_SPREAD = 1.5, 1.5
+_N_LEAVES = (120, 60, 60, 60)
+# The trees see this many components of the user's features, of this size in Lab units.
+_N_TREE_FEATURES, _FEATURE_UNIT = 3, 10.0
 # A pixel of an icon counts as at most this many, or its noise would make regions.
 _MOST_PER_PIXEL = 16
-# Levels are kept within this of the default, so that their exponentials are safe.
-_LEVEL_RANGE = 30.0
 
+# The cues along a border are the salience and the sharpness of its edge, its step in
+# colour, its gradient of texture and its straightness. Each has a floor added to it.
+_CUE_FLOORS = np.array([0.15, 0.3, 3.0, 0.025, 0.06])
+# The step is read this many working pixels to either side.
+_STEP_REACH = 1.5
+_WEIGHTS = CostWeights(
+    divergence=1.7,
+    color_divergence=0.2,
+    least_divergence=0.016,
+    size=1.1,
+    area=-0.2,
+    speck=1.2,
+    speck_size=3000.0,
+    features=4.0,
+    feature_variance=1.0,
+    length=-0.6,
+)
+_CUE_WEIGHTS = np.array([2.1, 1.25, 0.4, 0.6, 1.8])
+# Levels are averaged as exp(level / _SOFTNESS): between their mean and their greatest.
+_SOFTNESS = 3.0
 
-class _Voter(NamedTuple):
-    """One tree's pieces, the graph of their measures, and the order they merge in."""
-
-    seeds: Array
-    pieces: Array
-    sums: Array
-    pairs: Array
-    totals: Array
-    merges: Array
-    levels: Array
-
-    def levels_between(self, pieces: Array, pairs: Array) -> Array:
-        """Return the level at which it joins each pair of some other pieces."""
-        ours = resample_labels(self.pieces, pieces.shape)
-        matches = best_matches(
-            pieces, ours, max(pieces.max(), pairs.max(initial=0)) + 1
-        )
-        levels = joining_levels(
-            self.merges, self.levels, matches[pairs], len(self.sums)
-        )
-        return levels.clip(_DEFAULT_LEVEL - _LEVEL_RANGE, _DEFAULT_LEVEL + _LEVEL_RANGE)
+# The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
+_CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.1, 0.4, 30
+# Without colour every merge is cheaper, so the cut is lower by this much. The allowance
+# fades as the spread of the chroma passes _GREY_SPREAD, in Lab units.
+_GREY_ALLOWANCE, _GREY_SPREAD = 1.5, 1.5
+# Features make every merge dearer, so the cut rises by this much for each unit of their
+# mean step between superpixels.
+_FEATURE_ALLOWANCE = 2.5
 
 
 def build_hierarchy(
-    lab: Array, valid: Array, seed: int, n_jobs: int | None
+    colors: Array, valid: Array, features: Array, seed: int, n_jobs: int | None
 ) -> RegionHierarchy:
-    """Build the hierarchy of a Lab image of shape (H, W, 3)."""
+    """Build the hierarchy of colours (H, W, c), which are overwritten.
+
+    ``features`` are planes of any resolution, and there may be none.
+    """
     if not valid.any():
         empty = np.full(valid.shape, -1, np.int32)
         return RegionHierarchy(empty, np.empty((0, 2), np.intp), np.empty(0))
-    planes, seen = working_copy(lab, valid)
-    gain = contrast_gain(planes)
-    if gain > 1:
-        planes[0] -= planes[0].min()
-    cues = measure(gain * planes)
-    halved = Cues(halve(cues.colors), cues.look[:, ::2, ::2], halve(cues.contrast))
-    seen_halved = halve(seen.astype(np.float32)) > 0
+    maps, graphs = _build_graphs(colors, valid, features, seed, n_jobs)
+    superpixels, graph = maps[0], graphs[0]
+    matches = [best_matches(superpixels, other) for other in maps[1:]]
+    merges, levels = _merge_by_consensus(graphs, matches)
+    scales = np.exp(levels - _default_level(graph, levels))
+    superpixels[~valid] = -1
+    means = graph.statistics[:, 0, 1:] / graph.statistics[:, 0, :1]
+    appearances = np.hstack([means, _FEATURE_UNIT * graph.features])
+    return RegionHierarchy(superpixels, merges, scales, appearances)
 
+
+def _build_graphs(
+    colors: Array, valid: Array, features: Array, seed: int, n_jobs: int | None
+) -> tuple[list[Array], list[RegionGraph]]:
+    """Return each tree's superpixels, the first at full resolution, and their graph."""
+    normalize(colors, valid)
+    planes, seen = working_copy(colors, valid)
+    measures = measure(planes)
+    half_colors, half_seen = halved(measures.colors), halved([seen])[0] > 0
+    # Coarse features cannot place a border, so they count for less in the trees.
+    resolution = min(np.sqrt(np.prod(features.shape[1:]) / half_seen.size), 1)
+    features = resize(features, half_seen.shape)
+    leading = _FEATURE_UNIT * resolution * features[:_N_TREE_FEATURES]
+
+    def draw_finely() -> Array:
+        roughness = measures.texture[0]
+        columns = [*measures.colors, *resize([roughness, *leading], seen.shape)]
+        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed)
+        # These superpixels grow in the original image, which places borders exactly.
+        zoom = float(np.sqrt(valid.size / seen.size))
+        window = 2 * int(zoom / 2) + 1
+        uniform_filter(colors, (window, window, 1), output=colors)
+        markers = resize_labels(cores(leaves), valid.shape)
+        return grow_superpixels(markers, colors, valid, zoom)
+
+    def draw(tree: int) -> Array:
+        if not tree:
+            return draw_finely()
+        columns = [*half_colors, *measures.texture, *leading]
+        leaves = leaf_map(columns, half_seen, _N_LEAVES[tree], seed + tree)
+        return grow_superpixels(leaves, np.moveaxis(half_colors, 0, -1), half_seen)
+
+    maps = thread_map(draw, range(len(_N_LEAVES)), n_jobs)
     area = min(WORKING_AREA, _MOST_PER_PIXEL * valid.size)
-
-    def run(number: int) -> _Voter:
-        view, mask = (halved, seen_halved) if number else (cues, seen)
-        return _merge_leaves(
-            view, mask, area, _N_LEAVES[number], seed + number, erode=not number
-        )
-
-    verdict = _vote(thread_map(run, range(len(_N_LEAVES)), n_jobs))
-
-    # The first tree's pieces grow again in the original, to draw its borders exactly.
-    zoom = float(np.sqrt(valid.size / seen.size))
-    window = 2 * int(zoom / 2) + 1
-    colors = uniform_filter(lab, (window, window, 1))
-    colors *= gain
-    seeds = resample_labels(verdict.seeds, valid.shape)
-    pieces = _pieces.grow_pieces(seeds, colors, valid, zoom)
-    del colors, seeds
-    merges, levels = _follow(verdict, pieces, area)
-    pieces[~valid] = -1
-    spread = np.sqrt(cues.colors[1:, seen].var(axis=1).sum())
-    default = _DEFAULT_LEVEL - _GREY_ALLOWANCE * np.exp(-spread / _GREY_SPREAD)
-    return RegionHierarchy(pieces, merges, np.exp(levels - default))
+    return maps, thread_map(partial(_describe, measures, features, area), maps, n_jobs)
 
 
-def _merge_leaves(
-    cues: Cues, valid: Array, area: float, n_leaves: int, seed: int, *, erode: bool
-) -> _Voter:
-    """Cut the image by one tree, and merge the pieces."""
-    seeds = _pieces.leaf_map(cues.colors, valid, n_leaves, seed)
-    seeds = _pieces.cores(seeds) if erode else seeds
-    pieces = _pieces.grow_pieces(seeds, np.moveaxis(cues.colors, 0, -1), valid)
-    borders, pixel = find_borders(pieces), area / valid.size
-    lengths = borders.lengths()
-    straight = borders.chords() + _LEAST_STRAIGHTNESS * lengths
-    totals = np.column_stack([lengths, borders.total(cues.contrast), straight])
-    sums = pixel * piece_sums(pieces, cues.look)
-    totals *= np.sqrt(pixel)
-    merged = merge_pieces(sums, LOOK_VARIANCE, borders.pairs, totals, _POWERS)
-    return _Voter(seeds, pieces, sums, borders.pairs, totals, *merged)
-
-
-def _vote(voters: list[_Voter]) -> _Voter:
-    """Merge the first voter's pieces again, half by their own cost and half by vote."""
-    first = voters[0]
-    levels = np.array(
-        [each.levels_between(first.pieces, first.pairs) for each in voters]
+def _describe(
+    measures: Measures, features: Array, area: float, superpixels: Array
+) -> RegionGraph:
+    """Sum the measures over superpixels and borders, in an image of the given area."""
+    borders = find_borders(superpixels)
+    edges, colors = measures.edges, measures.colors
+    steps = borders.means(colors, _STEP_REACH) - borders.means(colors, -_STEP_REACH)
+    cues = [
+        *(borders.means(edges, 0.5) + borders.means(edges, -0.5)) / 2,
+        np.linalg.norm(steps, axis=0),
+        *borders.means(measures.texture_edges),
+        borders.straightness(),
+    ]
+    return RegionGraph(
+        statistics=area * superpixel_statistics(superpixels, measures.appearance),
+        variances=measures.variances,
+        n_colors=len(colors),
+        features=superpixel_means(superpixels, features),
+        pairs=borders.pairs,
+        lengths=borders.lengths() * np.sqrt(area / superpixels.size),
+        cues=np.column_stack(cues) + _CUE_FLOORS,
     )
-    votes = first.totals[:, 0] * np.exp(levels / _SOFTNESS).mean(axis=0)
-    merges, levels = merge_pieces(
-        first.sums,
-        LOOK_VARIANCE,
-        first.pairs,
-        np.column_stack([first.totals, votes]),
-        np.append(_POWERS, _SOFTNESS) / 2,
-    )
-    # A slight rise keeps the order of the merges that share a level.
-    return first._replace(merges=merges, levels=levels + 1e-9 * np.arange(len(levels)))
 
 
-def _follow(verdict: _Voter, pieces: Array, area: float) -> tuple[Array, Array]:
-    """Merge the full-size pieces as the verdict does, but only where they touch."""
-    sizes = np.bincount(pieces.ravel() + 1)[1:] * (area / pieces.size)
-    borders, working = (
-        find_borders(pieces),
-        resample_labels(pieces, verdict.pieces.shape),
+def _merge_by_consensus(
+    graphs: list[RegionGraph], matches: list[Array]
+) -> tuple[Array, Array]:
+    """Merge every graph, and then the first again: half by cost, half by those levels.
+
+    Greedy merging turns on close calls, which the average of several runs evens out.
+    ``matches`` name, in each later graph, the counterparts of the first's superpixels.
+    """
+    first = graphs[0]
+
+    def levels_between(graph: RegionGraph, pairs: Array) -> Array:
+        merged = merge_superpixels(graph, _WEIGHTS, _CUE_WEIGHTS)
+        levels = joining_levels(*merged, pairs, len(graph.statistics))
+        # A mask can leave a superpixel without a counterpart, or cut two apart.
+        return np.where((pairs >= 0).all(axis=1) & (levels < np.inf), levels, np.nan)
+
+    counterparts = [first.pairs, *(match[first.pairs] for match in matches)]
+    levels = np.array(list(map(levels_between, graphs, counterparts)))
+    consensus = np.nanmean(np.exp(levels / _SOFTNESS), axis=0)
+    merges, sums = merge_superpixels(
+        first._replace(cues=np.column_stack([first.cues, consensus])),
+        _WEIGHTS,
+        np.append(_CUE_WEIGHTS, _SOFTNESS),
     )
-    lengths, levels = borders.lengths(), verdict.levels_between(working, borders.pairs)
-    totals = np.column_stack([lengths, lengths * np.exp(levels)])
-    only_level = np.array([0, 0, 0, 1])
-    return merge_pieces(
-        sizes[:, None, None], np.empty(0), borders.pairs, totals, only_level
+    return merges, sums / 2
+
+
+def _default_level(graph: RegionGraph, levels: Array) -> float:
+    """Return the level of the cut at ``scale=1``."""
+    if not len(levels):
+        return 0.0
+    whole = from_statistics(graph.statistics.sum(axis=0, keepdims=True), 0.0)
+    spread = np.sqrt(abs(whole.covariances[0].diagonal()[1 : graph.n_colors].sum()))
+    steps = np.linalg.norm(np.subtract(*graph.features[graph.pairs.T]), axis=1)
+    last = levels[-_N_LAST_MERGES:]
+    return float(
+        _CUT_LEVEL
+        + _CUT_SHARE * _SOFTNESS * np.log(np.exp(last / _SOFTNESS).mean())
+        - _GREY_ALLOWANCE * np.exp(-spread / _GREY_SPREAD)
+        + _FEATURE_ALLOWANCE * np.average(steps, weights=graph.lengths)
     )

@@ -1,65 +1,108 @@
-"""The pieces of an image as a graph: additive measures of each piece and border."""
+"""The superpixels of an image as a graph, with sums over each node and each border."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._moments import group_rows
-from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._runtime import Array, kernel
+from sklearn_mgmm.segmentation._working import resize_labels
+
+# Added to counts, since a superpixel may fall between the pixels of a coarser plane.
+_TRACE = 1e-9
 
 
 class Borders(NamedTuple):
-    """The borders between pieces, each made of the sides of pixels."""
+    """The borders between superpixels, each made of the sides of pixels."""
 
-    pairs: Array  # (n_borders, 2), the pieces on either hand, the lower number first
+    shape: tuple[int, ...]  # of the image
+    pairs: Array  # (n_borders, 2), the superpixels on either hand, the lower first
     border: Array  # (n_sides,), the border that each side belongs to
-    pixels: Array  # (2, n_sides), flat indices, in the order of ``pairs``
+    middles: Array  # (2, n_sides), in pixels from the image's corner
+    normals: Array  # (2, n_sides), unit steps from the first of the pair to the second
 
     def lengths(self) -> Array:
         """Count the sides of each border."""
         return np.bincount(self.border, minlength=len(self.pairs)).astype(float)
 
-    def total(self, plane: Array) -> Array:
-        """Add up along each border the mean of a plane on its two hands."""
-        values = plane.ravel()[self.pixels].mean(axis=0)
-        return np.bincount(self.border, values, len(self.pairs))
+    def means(self, planes: Array, reach: float = 0.0) -> Array:
+        """Average planes of any resolution along each border, as (n_planes, n_borders).
 
-    def chords(self) -> Array:
-        """Measure each border from end to end; a ragged one is much longer."""
-        step = self.pixels[1] - self.pixels[0]
-        across = np.bincount(self.border, step * (abs(step) == 1), len(self.pairs))
-        return np.hypot(
-            across, np.bincount(self.border, np.sign(step), len(across)) - across
-        )
+        They are read ``reach`` of their own pixels inside the second of each pair.
+        """
+        shape = np.array(planes.shape[1:])[:, None]
+        points = self.middles * (shape / np.array(self.shape)[:, None])
+        rows, columns = (points + reach * self.normals).astype(int).clip(0, shape - 1)
+        flat = planes.reshape(len(planes), -1)
+        return self._average(flat.take(rows * shape[1] + columns, axis=1))
+
+    def straightness(self) -> Array:
+        """Divide each border's extent, from end to end, by its length."""
+        return np.hypot(*self._average(self.normals))
+
+    def _average(self, rows: Array) -> Array:
+        sums = [np.bincount(self.border, row, len(self.pairs)) for row in rows]
+        return np.array(sums) / self.lengths()
 
 
-def find_borders(pieces: Array) -> Borders:
-    """Find where pieces touch. Pixels labelled -1 touch nothing."""
-    flat, width = pieces.ravel(), pieces.shape[1]
+def find_borders(superpixels: Array) -> Borders:
+    """Find where superpixels touch. Pixels labelled -1 touch nothing."""
+    flat, width = superpixels.ravel(), superpixels.shape[1]
     across = np.flatnonzero(flat[:-1] != flat[1:])
     across = across[across % width < width - 1]
     down = np.flatnonzero(flat[:-width] != flat[width:])
     pixels = np.hstack([[across, across + 1], [down, down + width]])
     pixels = pixels[:, (flat[pixels] >= 0).all(axis=0)]
     pixels = np.where(flat[pixels[0]] < flat[pixels[1]], pixels, pixels[::-1])
-    n_pieces = int(flat.max()) + 1
+    n_superpixels = int(flat.max()) + 1
     low, high = flat[pixels].astype(np.intp)
-    keys, border = np.unique(low * n_pieces + high, return_inverse=True)
-    return Borders(np.column_stack(np.divmod(keys, n_pieces)), border, pixels)
+    keys, border = np.unique(low * n_superpixels + high, return_inverse=True)
+    pairs = np.column_stack(np.divmod(keys, n_superpixels))
+    first, second = np.stack(np.divmod(pixels, width), axis=1)
+    middles = (first + second + 1) / 2
+    return Borders(superpixels.shape, pairs, border, middles, second - first)
 
 
-def piece_sums(pieces: Array, planes: Array) -> Array:
-    """Return the sums (see ``_gaussian``) of some planes over each piece."""
-    rows = np.ones((pieces.size, len(planes) + 1))
+def superpixel_statistics(superpixels: Array, planes: Array) -> Array:
+    """Return each superpixel's sufficient statistics of planes at any resolution.
+
+    The counts are shares of the image.
+    """
+    labels = resize_labels(superpixels, planes.shape[1:]).ravel() + 1
+    rows = np.ones((labels.size, len(planes) + 1), np.float32)
     rows[:, 1:] = planes.reshape(len(planes), -1).T
-    members = group_rows(pieces.ravel() + 1, int(pieces.max()) + 2)[1:]
-    return np.array([part.T @ part for part in (rows.take(m, axis=0) for m in members)])
+    statistics = np.zeros((int(superpixels.max()) + 2, *2 * rows.shape[1:]))
+    _add_products(labels.astype(np.intp), rows, statistics)
+    return (statistics[1:] + _TRACE * statistics.mean(axis=0)) / labels.size
 
 
-def best_matches(pieces: Array, others: Array, n_pieces: int) -> Array:
-    """Name the piece of another partition that each piece overlaps most."""
-    n_others = int(others.max()) + 1
-    both = (pieces >= 0) & (others >= 0)
-    keys = pieces[both].astype(np.intp) * n_others + others[both]
-    overlaps = np.bincount(keys, minlength=n_pieces * n_others)
-    return overlaps.reshape(n_pieces, n_others).argmax(axis=1)
+@kernel
+def _add_products(labels: Array, rows: Array, statistics: Array) -> None:
+    """Add up in one pass, which is four times as fast as a product for each label."""
+    for i in range(len(rows)):
+        total = statistics[labels[i]]
+        for a in range(rows.shape[1]):
+            value = np.float64(rows[i, a])
+            for b in range(rows.shape[1]):
+                total[a, b] += value * rows[i, b]
+
+
+def superpixel_means(superpixels: Array, planes: Array) -> Array:
+    """Return the mean of planes at any resolution, as (n_superpixels, n_planes)."""
+    labels = resize_labels(superpixels, planes.shape[1:]).ravel() + 1
+    length = int(superpixels.max()) + 2
+    sums = [np.bincount(labels, plane.ravel(), length) for plane in planes]
+    counts = np.bincount(labels, minlength=length) + _TRACE
+    return (np.reshape(sums, (len(planes), length)) / counts).T[1:]
+
+
+def best_matches(superpixels: Array, others: Array) -> Array:
+    """Name for each superpixel the one of another map that covers most of it.
+
+    The maps may differ in resolution. The name is -1 where there is none.
+    """
+    n_rows, n_columns = int(superpixels.max()) + 2, int(others.max()) + 2
+    rows = resize_labels(superpixels, others.shape).astype(np.intp) + 1
+    cells = (rows * n_columns + others + 1).ravel()
+    overlaps = np.bincount(cells, minlength=n_rows * n_columns).reshape(n_rows, -1)
+    overlaps[:, 0] = 0
+    return overlaps[1:].argmax(axis=1) - 1

@@ -1,166 +1,214 @@
-"""Greedy merging of adjacent pieces, and the hierarchy that it leaves."""
+"""Greedy merging of adjacent superpixels, and the hierarchy that it leaves."""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from sklearn_mgmm._gaussian._kernels import cholesky
+from sklearn_mgmm._gaussian._merge import log_volume, merge_cost
 from sklearn_mgmm._runtime import Array, kernel, routine
 
-# Keeps the logarithm finite for regions that look exactly alike.
-_LEAST_DIVERGENCE = 0.04
-# Below this size the cost falls steeply, so that no contrast can keep a speck.
-_SPECK, _SPECK_POWER = 200.0, 3.0
+
+class RegionGraph(NamedTuple):
+    """Superpixels and their borders."""
+
+    statistics: Array  # (n_superpixels, d + 1, d + 1), of the appearance features
+    variances: Array  # (d,), added to the variances of those
+    n_colors: int  # how many of those, at the start, are colours
+    features: Array  # (n_superpixels, n_features), the means of the user's features
+    pairs: Array  # (n_borders, 2), the superpixels that touch
+    lengths: Array  # (n_borders,)
+    cues: Array  # (n_borders, n_cues), positive means along each border
+
+
+class CostWeights(NamedTuple):
+    """The cost of merging two regions is a weighted sum of logarithms.
+
+    Their size is n₁n₂ / (n₁ + n₂), and their divergence is the log-likelihood that one
+    Gaussian for both loses, over that size.
+    """
+
+    divergence: float  # of ln(least_divergence + divergence)
+    color_divergence: float  # of the same, in the colours alone
+    least_divergence: float
+    size: float  # of ln(size)
+    area: float  # of ln(n₁ + n₂)
+    speck: float  # of ln(size / (size + speck_size))
+    speck_size: float
+    features: float  # of ln(1 + squared distance of the means / feature_variance)
+    feature_variance: float
+    length: float  # of ln(length of the border)
 
 
 @routine
-def _volume(sums: Array, a: int, b: int, noise: Array, work: Array) -> float:
-    """Return half the log-determinant of the covariance of two regions together."""
-    count = sums[a, 0, 0] + sums[b, 0, 0]
-    for i in range(len(work)):
-        for j in range(i + 1):
-            work[i, j] = (sums[a, i, j] + sums[b, i, j]) / count
-        work[i, i] += noise[i]
-    cholesky(work)
-    product = 1.0
-    for i in range(len(work)):
-        product *= work[i, i]
-    return np.log(product)
+def _region_cost(
+    statistics: Array,
+    sums: Array,
+    a: int,
+    b: int,
+    losses: tuple[float, float],
+    weights: CostWeights,
+) -> float:
+    """Return the terms of a merge's cost that do not depend on the border."""
+    first, second, distance = statistics[a, 0, 0], statistics[b, 0, 0], 0.0
+    for j in range(sums.shape[1]):
+        distance += (sums[a, j] / first - sums[b, j] / second) ** 2
+    size = first * second / (first + second)
+    least = weights.least_divergence
+    return (
+        weights.divergence * np.log(least + max(losses[0], 0.0) / size)
+        + weights.color_divergence * np.log(least + max(losses[1], 0.0) / size)
+        + weights.size * np.log(size)
+        + weights.area * np.log(first + second)
+        + weights.speck * np.log(size / (size + weights.speck_size))
+        + weights.features * np.log(1 + distance / weights.feature_variance)
+    )
+
+
+@routine
+def _join_borders(
+    kept: int, gone: int, pairs: Array, borders: Array, costs: Array, slots: Array
+) -> int:
+    """Give ``kept`` the borders of ``gone``, add up those that coincide, and count all.
+
+    The borders of ``kept`` are turned to (kept, neighbour). ``slots`` holds the one
+    with each neighbour, and must be -1 at the start.
+    """
+    e, n_borders = 0, len(pairs)
+    while e < n_borders:
+        a, b = pairs[e, 0], pairs[e, 1]
+        if (a == kept) | (a == gone) | (b == kept) | (b == gone):
+            other = b if (a == kept) | (a == gone) else a
+            inside = (other == kept) | (other == gone)
+            if inside or slots[other] >= 0:
+                n_borders -= 1
+                for j in range(borders.shape[1]):
+                    if not inside:
+                        borders[slots[other], j] += borders[e, j]
+                    borders[e, j] = borders[n_borders, j]
+                pairs[e, 0], pairs[e, 1] = pairs[n_borders, 0], pairs[n_borders, 1]
+                costs[e] = costs[n_borders]
+                continue
+            pairs[e, 0], pairs[e, 1], slots[other] = kept, other, e
+        e += 1
+    return n_borders
 
 
 @kernel
 def _merge(
-    sums: Array,
+    statistics: Array,
     noise: Array,
+    n_colors: int,
+    feature_sums: Array,
     pairs: Array,
     borders: Array,
-    powers: Array,
+    weights: CostWeights,
+    cue_weights: Array,
     merges: Array,
-    costs: Array,
+    levels: Array,
 ) -> int:
-    n_pieces, n_borders = len(sums), len(pairs)
-    work, volumes = np.empty(sums.shape[1:]), np.empty(n_pieces)
-    prices, slots = np.empty(n_borders), np.empty(n_pieces, np.intp)
-    for piece in range(n_pieces):
-        volumes[piece], slots[piece] = _volume(sums, piece, piece, noise, work), -1
+    """Merge in place. A row of ``borders`` is a length, and then each cue's total."""
+    n_nodes, n_borders = len(statistics), len(pairs)
+    work, volumes = np.empty(statistics.shape[1:]), np.empty(n_nodes)
+    # A smaller workspace selects the leading columns, which are the colours.
+    color_work = np.empty((n_colors + 1, n_colors + 1))
+    color_volumes = np.empty(n_nodes)
+    costs, slots = np.empty(n_borders), np.empty(n_nodes, np.intp)
+    for k in range(n_nodes):
+        volumes[k], slots[k] = log_volume(statistics, k, k, noise, work), -1
+        color_volumes[k] = log_volume(statistics, k, k, noise, color_work)
     kept, step = -1, 0
     while n_borders:
-        cheapest = 0
+        cheapest, least = 0, np.inf
         for e in range(n_borders):
-            a, b = pairs[e, 0], pairs[e, 1]
-            if a == kept or not step:
-                slots[b] = -1
-                first, second = sums[a, 0, 0], sums[b, 0, 0]
-                size = first * second / (first + second)
-                loss = (first + second) * _volume(sums, a, b, noise, work)
-                loss -= first * volumes[a] + second * volumes[b]
-                price = powers[0] * np.log(max(loss, 0.0) / size + _LEAST_DIVERGENCE)
-                price += powers[1] * np.log(size) + powers[2] * np.log(borders[e, 0])
-                price += _SPECK_POWER * np.log(min(size / _SPECK, 1.0))
-                for cue in range(1, borders.shape[1]):
-                    price += powers[cue + 2] * np.log(borders[e, cue] / borders[e, 0])
-                prices[e] = price
-            if prices[e] < prices[cheapest]:
-                cheapest = e
+            if pairs[e, 0] == kept or not step:
+                a, b = pairs[e, 0], pairs[e, 1]
+                losses = (
+                    merge_cost(statistics, a, b, volumes, noise, work),
+                    merge_cost(statistics, a, b, color_volumes, noise, color_work),
+                )
+                cost = _region_cost(statistics, feature_sums, a, b, losses, weights)
+                cost += weights.length * np.log(borders[e, 0])
+                for j in range(len(cue_weights)):
+                    cost += cue_weights[j] * np.log(borders[e, j + 1] / borders[e, 0])
+                costs[e], slots[b] = cost, -1
+            if costs[e] < least:
+                cheapest, least = e, costs[e]
 
         kept, gone = pairs[cheapest, 0], pairs[cheapest, 1]
-        if sums[kept, 0, 0] < sums[gone, 0, 0]:  # This keeps chains of merges short.
+        if statistics[kept, 0, 0] < statistics[gone, 0, 0]:  # Keeps chains short.
             kept, gone = gone, kept
-        merges[step, 0], merges[step, 1], costs[step] = kept, gone, prices[cheapest]
+        merges[step, 0], merges[step, 1], levels[step] = kept, gone, least
         step += 1
         for i in range(len(work)):
             for j in range(i + 1):
-                sums[kept, i, j] += sums[gone, i, j]
-        volumes[kept] = _volume(sums, kept, kept, noise, work)
-
-        # Turn the borders of both to (kept, neighbour), and add up those that coincide.
-        e = 0
-        while e < n_borders:
-            a = kept if pairs[e, 0] == gone else pairs[e, 0]
-            b = kept if pairs[e, 1] == gone else pairs[e, 1]
-            if b == kept:
-                a, b = b, a
-            if a == kept and (b == kept or slots[b] >= 0):
-                n_borders -= 1
-                for cue in range(borders.shape[1]):
-                    if b != kept:
-                        borders[slots[b], cue] += borders[e, cue]
-                    borders[e, cue] = borders[n_borders, cue]
-                pairs[e, 0], pairs[e, 1] = pairs[n_borders, 0], pairs[n_borders, 1]
-                prices[e] = prices[n_borders]
-                continue
-            if a == kept:
-                pairs[e, 0], pairs[e, 1], slots[b] = a, b, e
-            e += 1
+                statistics[kept, i, j] += statistics[gone, i, j]
+        for j in range(feature_sums.shape[1]):
+            feature_sums[kept, j] += feature_sums[gone, j]
+        volumes[kept] = log_volume(statistics, kept, kept, noise, work)
+        color_volumes[kept] = log_volume(statistics, kept, kept, noise, color_work)
+        n_borders = _join_borders(kept, gone, pairs[:n_borders], borders, costs, slots)
     return step
 
 
-def merge_pieces(
-    sums: Array, noise: Array, pairs: Array, borders: Array, powers: Array
+def merge_superpixels(
+    graph: RegionGraph, weights: CostWeights, cue_weights: ArrayLike
 ) -> tuple[Array, Array]:
     """Merge the cheapest adjacent pair of regions until none is left.
 
-    A pair costs the sum of ``powers`` times the logarithms of: the log-likelihood lost
-    by one Gaussian for both, over their size; their size n₁n₂ / (n₁ + n₂); the length
-    of their border; and the mean of each further column of ``borders`` along it.
-    Specks cost less than that.
-
-    Parameters
-    ----------
-    sums : ndarray of shape (n_pieces, d + 1, d + 1)
-        The sums of each piece.
-    noise : ndarray of shape (d,)
-        Added to the variances.
-    pairs : ndarray of shape (n_borders, 2)
-        The pieces that touch.
-    borders : ndarray of shape (n_borders, 1 + n_cues)
-        Each border's length, then the total of each cue along it. All are positive.
-    powers : ndarray of shape (3 + n_cues,)
-        The weight of each logarithm.
+    ``cue_weights`` weigh the logarithm of each cue's mean along the pair's border.
 
     Returns
     -------
     merges : ndarray of shape (n_merges, 2)
-        The piece that names the merged region, and the one that no longer names any.
+        The superpixel that names the merged region, and the one that is absorbed.
     levels : ndarray of shape (n_merges,)
         The highest cost paid so far.
     """
-    merges, costs = np.empty((len(sums), 2), np.intp), np.empty(len(sums))
+    counts, lengths = graph.statistics[:, 0, :1], graph.lengths[:, None]
+    merges, costs = np.empty((len(counts), 2), np.intp), np.empty(len(counts))
     n_merges = _merge(
-        np.array(sums, float, order="C"),
-        np.append(0.0, noise),
-        np.array(pairs, np.intp, order="C"),
-        np.array(borders, float, order="C"),
-        np.array(powers, float),
+        np.array(graph.statistics, float, order="C"),
+        np.append(0.0, graph.variances),
+        graph.n_colors,
+        np.ascontiguousarray(counts * graph.features),
+        np.array(graph.pairs, np.intp, order="C"),
+        np.ascontiguousarray(np.hstack([lengths, lengths * graph.cues])),
+        CostWeights(*map(float, weights)),
+        np.array(cue_weights, float),
         merges,
         costs,
     )
     return merges[:n_merges], np.maximum.accumulate(costs[:n_merges])
 
 
-def _heirs(merges: Array, n_pieces: int) -> Array:
-    heirs = np.arange(n_pieces)
-    heirs[merges[:, 1]] = merges[:, 0]
-    return heirs
+def _parents(merges: Array, n_superpixels: int) -> Array:
+    parents = np.arange(n_superpixels)
+    parents[merges[:, 1]] = merges[:, 0]
+    return parents
 
 
-def regions_after(merges: Array, n_pieces: int) -> Array:
-    """Give each piece its region after some merges, numbered by their first pieces."""
-    roots = _heirs(merges, n_pieces)
+def regions_after(merges: Array, n_superpixels: int) -> Array:
+    """Give each superpixel its region after some merges, in order of appearance."""
+    roots = _parents(merges, n_superpixels)
     while (roots != roots[roots]).any():
         roots = roots[roots]
     _, first, region = np.unique(roots, return_index=True, return_inverse=True)
     return first.argsort().argsort()[region]
 
 
-def joining_levels(merges: Array, levels: Array, pairs: Array, n_pieces: int) -> Array:
-    """Return the level at which each pair of pieces first shares a region.
+def joining_levels(
+    merges: Array, levels: Array, pairs: Array, n_superpixels: int
+) -> Array:
+    """Return the level at which each pair of superpixels first shares a region.
 
-    That is -inf for a piece and itself, and inf for pieces that never do.
+    That is -inf for a superpixel and itself, and inf for superpixels that never do.
     """
-    heirs, ends = _heirs(merges, n_pieces), np.full(n_pieces, len(merges))
+    parents, ends = _parents(merges, n_superpixels), np.full(n_superpixels, len(merges))
     ends[merges[:, 1]] = np.arange(len(merges))
     a, b = pairs.T
     last = np.full(len(pairs), -1)
     while (apart := (a != b) & (last < len(merges))).any():
         a, b = np.where(ends[a] < ends[b], [a, b], [b, a])
-        last, a = np.where(apart, ends[a], last), np.where(apart, heirs[a], a)
+        last, a = np.where(apart, ends[a], last), np.where(apart, parents[a], a)
     return np.concatenate([[-np.inf], levels, [np.inf]])[last + 1]

@@ -4,7 +4,6 @@ from copy import deepcopy
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
@@ -12,19 +11,10 @@ from sklearn_mgmm._image._arrays import ChannelAxis, check_images, split_image
 from sklearn_mgmm._image._color import convert_color
 from sklearn_mgmm._image._range import Range, check_range
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
+from sklearn_mgmm.segmentation._bands import bands_to_colors, reduce_features
 from sklearn_mgmm.segmentation._base import Segmenter
 from sklearn_mgmm.segmentation._consensus import build_hierarchy
 from sklearn_mgmm.segmentation._hierarchy import RegionHierarchy
-
-
-def _principal_colors(values: Array, valid: Array) -> Array:
-    lab = np.zeros((*valid.shape, 3), np.float32)
-    if valid.any():
-        rows = values[valid] - values[valid].mean(axis=0, dtype=float)
-        rows = rows @ np.linalg.eigh(rows.T @ rows)[1][:, :-4:-1]
-        lab[valid, : rows.shape[1]] = rows * 25 / (rows[:, 0].std() or 1)
-        lab[valid, 0] += 50
-    return lab
 
 
 class RegionSegmenter(Segmenter):
@@ -110,13 +100,17 @@ class RegionSegmenter(Segmenter):
         self.random_state = random_state
         self.verbose = verbose
 
-    def hierarchy(self, image: Any) -> RegionHierarchy:
+    def hierarchy(
+        self, image: Any, *, features: ArrayLike | None = None
+    ) -> RegionHierarchy:
         """Return all the nested segmentations of one image, to cut many times.
 
         Parameters
         ----------
         image : array-like of shape (height, width) or (height, width, n_channels)
             One bare image. Here ``n_jobs`` counts threads.
+        features : array-like of shape (h, w) or (h, w, n_features), optional
+            Further evidence that covers the image, as in :func:`segment`.
 
         Returns
         -------
@@ -124,9 +118,11 @@ class RegionSegmenter(Segmenter):
             It does not depend on ``n_regions``, ``scale`` or ``start_label``.
         """
         self._validate_params()
-        return self._hierarchy(image, self.n_jobs)
+        return self._hierarchy(image, features, self.n_jobs)
 
-    def _hierarchy(self, image: Any, n_jobs: int | None) -> RegionHierarchy:
+    def _hierarchy(
+        self, image: Any, features: ArrayLike | None, n_jobs: int | None
+    ) -> RegionHierarchy:
         values, valid = split_image(image, self.channel_axis, alpha=self.alpha)
         if valid.ndim != 2:
             raise ValueError(
@@ -134,19 +130,20 @@ class RegionSegmenter(Segmenter):
                 "channel_axis, or use MixtureSegmenter for volumes."
             )
         data_range = None if self.data_range is None else check_range(self.data_range)
+        planes = reduce_features(features, valid)
         if values.shape[-1] in (1, 3):
             colors = convert_color(values, valid, "lab", data_range)
         else:
-            colors = _principal_colors(values, valid)
+            colors = bands_to_colors(values, valid, data_range)
         # Workers get copies of a RandomState, so a serial run must not advance it.
         seed = draw_seed(deepcopy(self.random_state))
-        return build_hierarchy(colors, valid, seed, n_jobs)
+        return build_hierarchy(colors, valid, planes, seed, n_jobs)
 
     def _check_samples(self, X: Any) -> list[Any]:
         return check_images(X, self.channel_axis)
 
     def _label(self, sample: Any) -> Array:
-        return self._hierarchy(sample, None).cut(
+        return self._hierarchy(sample, None, None).cut(
             self.n_regions, scale=self.scale, start_label=self.start_label
         )
 
@@ -157,6 +154,7 @@ def segment(
     *,
     scale: float = 1.0,
     seeds: ArrayLike | None = None,
+    features: ArrayLike | None = None,
     start_label: int = 0,
     data_range: Range | float | None = None,
     alpha: bool | str = "auto",
@@ -177,6 +175,9 @@ def segment(
     seeds : array-like of shape (height, width), optional
         Scribbles: a label from 0 where it is known, and -1 elsewhere. Every pixel gets
         one of those labels, of which there must be two or more.
+    features : array-like of shape (h, w) or (h, w, n_features), optional
+        Further evidence that covers the image, at any resolution and in any units, such
+        as a network's patch tokens, depth or flow. It may be masked or NaN in places.
     start_label : {0, 1}, default=0
         It is added to every label. With 1, the pixels left out are 0, as
         ``regionprops`` and napari expect.
@@ -221,6 +222,6 @@ def segment(
         channel_axis=channel_axis,
         n_jobs=n_jobs,
     )
-    return segmenter.hierarchy(image).cut(
+    return segmenter.hierarchy(image, features=features).cut(
         n_regions, scale=scale, seeds=seeds, start_label=start_label
     )

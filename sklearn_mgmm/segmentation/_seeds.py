@@ -1,19 +1,152 @@
-"""Spreading the user's seeds over a hierarchy."""
+"""Spreading the user's seeds over superpixels, by Grady's random walker.
+
+The constants were chosen on scribbled photographs of the GrabCut set.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import splu
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
+from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.segmentation._graph import Borders
+from sklearn_mgmm.segmentation._working import WORKING_AREA
+
+# A border conducts as its length, in working pixels, over its scale plus this.
+_LEAST_SCALE = 3e-3
+# The conductance that ties a whole image to the labels whose seeds it resembles.
+_RESEMBLANCE = 25_000.0
+# Resemblance fades as a power of distance, beyond this many Lab units of appearance
+# and beyond this share of the image's side.
+_BANDWIDTH, _TAIL, _REACH = 7.0, 3.0, 0.2
+# Resemblance below this ties a superpixel to no label.
+_LEAST_RESEMBLANCE = 0.003
+# This much leaks from every superpixel, since a mask may cut a part off every seed.
+_LEAK = 1e-14
+
+
+class WalkGraph(NamedTuple):
+    """What a walk needs of a hierarchy, whatever the seeds."""
+
+    links: sparse.csr_matrix  # (n_superpixels, n_superpixels), the conductances
+    shares: Array  # (n_superpixels,), of the area
+    centers: Array  # (n_superpixels, 2), in sides of a square of the image's area
+
+
+def walk_graph(superpixels: Array, borders: Borders, scales: Array) -> WalkGraph:
+    """Link superpixels by their borders, which vanish at ``scales``."""
+    labels, side = superpixels.ravel() + 1, np.sqrt(superpixels.size)
+    sizes = np.bincount(labels)[1:]
+    sums = [np.bincount(labels, axis.ravel())[1:] for axis in np.indices(borders.shape)]
+    lengths = borders.lengths() * np.sqrt(WORKING_AREA) / side
+    conductances = lengths / (_LEAST_SCALE + scales)
+    links = sparse.csr_matrix((conductances, borders.pairs.T), (len(sizes),) * 2)
+    return WalkGraph(links + links.T, sizes / sizes.sum(), (sums / sizes).T / side)
 
 
 def check_seeds(seeds: ArrayLike, valid: Array) -> Array:
     """Return seeds as integers, with -1 where unknown or off the valid pixels."""
-    array = np.asarray(seeds)
+    array: Array = np.ma.asarray(seeds)
     if array.shape != valid.shape:
         raise ValueError(
             f"seeds has shape {array.shape}, but the image has shape {valid.shape}."
         )
-    array = np.where(valid & ~np.ma.getmask(seeds), array, -1).astype(np.intp)
-    if len(np.unique(array[array >= 0])) < 2:
-        raise ValueError("seeds must mark at least two labels on unmasked pixels.")
-    return array
+    message = "seeds must hold labels from 0, and -1 where unknown"
+    if array.dtype.kind not in "iuf":
+        raise ValueError(f"{message}; got dtype {array.dtype}.")
+    known = valid & np.ma.filled(array != -1, False)
+    values = np.asarray(array)[known]
+    if not ((values >= 0) & (values < 2**53) & (np.floor(values) == values)).all():
+        raise ValueError(
+            f"{message}; got values from {values.min()} to {values.max()}."
+        )
+    if not values.size or values.min() == values.max():
+        raise ValueError(
+            "seeds must mark two or more labels on pixels that are not masked, such as "
+            "an object and its background."
+        )
+    if values.size == np.count_nonzero(valid):
+        raise ValueError(
+            f"{message}, but no pixel is -1. If 0 means unknown, pass "
+            "seeds.astype(int) - 1 and start_label=1."
+        )
+    result = np.full(valid.shape, -1, np.intp)
+    result[known] = values
+    return result
+
+
+def spread_seeds(
+    superpixels: Array, graph: WalkGraph, appearances: Array | None, seeds: Array
+) -> Array:
+    """Give each pixel the label that a random walk from it is likeliest to reach."""
+    marked = np.flatnonzero(seeds >= 0)
+    names, labels = np.unique(seeds.flat[marked], return_inverse=True)
+    counts = np.zeros((len(graph.shares), len(names)))
+    np.add.at(counts, (superpixels.flat[marked], labels), 1)
+
+    # A usual count of seeds ties a superpixel to their label as firmly as its borders
+    # tie it to its neighbours. So a stroke that grazes the wrong one is outweighed.
+    usual_counts = np.square(counts).sum(axis=0) / counts.sum(axis=0)
+    degrees = graph.links @ np.ones((len(counts), 1))
+    ties = (1 + degrees) * counts / usual_counts
+    if appearances is not None:
+        resemblance = _resemblance(appearances, graph.centers, counts)
+        ties += _RESEMBLANCE * graph.shares[:, None] * resemblance
+    winners = _walk(graph.links, ties)
+
+    # Resemblance also claims look-alikes that hold no seed. Those walk again without.
+    held = _joined_to_seeds(graph.links, winners, counts)
+    if not held.all():
+        loose = graph.links[~held]
+        ties = loose[:, held] @ (winners[held, None] == np.arange(len(names)))
+        winners[~held] = _walk(loose[:, ~held], ties)
+
+    result = np.append(np.where(winners < 0, -1, names[winners]), -1)[superpixels]
+    for contested in np.flatnonzero(np.count_nonzero(counts, axis=1) > 1):
+        inside = superpixels == contested
+        result[inside] = _divide(np.argwhere(inside), seeds[inside])
+    result.flat[marked] = names[labels]
+    if (winners < 0).any():
+        result = np.where(superpixels < 0, -1, fill_invalid(result, result >= 0))
+    return result
+
+
+def _walk(links: sparse.csr_matrix, ties: Array) -> Array:
+    """Return the column of ``ties`` where most walks from each node end, or else -1."""
+    totals = links @ np.ones(len(ties)) + ties.sum(axis=1)
+    system = sparse.diags(totals + _LEAK * (1 + totals)) - links
+    chances = splu(system.tocsc()).solve(ties)
+    return np.where(chances.max(axis=1) > 0, chances.argmax(axis=1), -1)
+
+
+def _joined_to_seeds(links: sparse.csr_matrix, winners: Array, counts: Array) -> Array:
+    """Tell which superpixels lie in a region that holds a seed of its own label."""
+    inner = links.tocoo(copy=True)
+    inner.data *= winners[inner.row] == winners[inner.col]
+    inner.eliminate_zeros()
+    regions = connected_components(inner, directed=False)[1]
+    return np.isin(regions, regions[counts[np.arange(len(counts)), winners] > 0])
+
+
+def _resemblance(appearances: Array, centers: Array, counts: Array) -> Array:
+    """Return each label's share of a heavy-tailed kernel density of its seeds."""
+    seeded = counts.any(axis=1)
+    unlike, far = (
+        1 + cdist(points, points[seeded], "sqeuclidean")
+        for points in (appearances / _BANDWIDTH, centers / _REACH)
+    )
+    densities = (unlike**-_TAIL / far) @ (counts[seeded] / counts.sum(axis=0))
+    return densities / (densities.sum(axis=1, keepdims=True) + _LEAST_RESEMBLANCE)
+
+
+def _divide(points: Array, seeds: Array) -> Array:
+    """Share a superpixel among its seeds' labels, by distance over count."""
+    names, counts = np.unique(seeds[seeds >= 0], return_counts=True)
+    distances = [KDTree(points[seeds == name]).query(points)[0] for name in names]
+    return names[np.argmin(distances / counts[:, None], axis=0)]

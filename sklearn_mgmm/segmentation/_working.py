@@ -3,9 +3,12 @@
 Every length and area in this package is in pixels of that copy.
 """
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 from PIL import Image
 
+from sklearn_mgmm._image._bulk import bulk_range, sample_pixels
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
 
@@ -16,13 +19,36 @@ _MAX_SMOOTH_ZOOM = 3.0
 _LEAST_AREA = 160 * 160
 # Scanners and codecs leave lines on the frame, within this share of the shorter side.
 _MARGIN = 0.015
-# Ranges in Lab: of a dull photograph, and of one colour after resampling.
+# The range of a dull photograph, in Lab units.
 _DULL_RANGE = 40.0
-_ROUNDING_RANGE = 1e-3
+# An outlier lies this share of the range beyond the bulk of the pixels.
+_OUTLIER_MARGIN = 0.25
 
 
-def working_copy(lab: Array, valid: Array) -> tuple[Array, Array]:
-    """Resample Lab (H, W, 3), which is 0 where invalid. Return planes and a mask.
+def normalize(colors: Array, valid: Array) -> None:
+    """Remove hot pixels from Lab (H, W, c), and stretch it if it is faint, in place."""
+    rows = sample_pixels([(colors, valid)])
+    lows, highs = np.array([bulk_range(column[:, None]) for column in rows.T]).T
+    extent = (highs - lows).max()
+    margin = _OUTLIER_MARGIN * extent
+    outlying = np.zeros(valid.shape, bool)
+    for plane, low, high in zip(np.moveaxis(colors, -1, 0), lows, highs, strict=True):
+        outlying |= (plane < float(low - margin)) | (plane > float(high + margin))
+    # A median of 3 × 3 removes a lone pixel and keeps a small bright object.
+    points = np.argwhere(outlying & valid)
+    around = points[:, None] + np.argwhere(np.ones((3, 3))) - 1
+    around = tuple(around.clip(0, np.subtract(valid.shape, 1)).T)
+    known = np.where(valid[around][..., None], colors[around], np.nan)
+    colors[tuple(points.T)] = np.nanmedian(known, axis=0) if len(points) else 0
+    if 0 < extent < _DULL_RANGE:
+        colors -= lows.astype(colors.dtype)
+        colors *= _DULL_RANGE / extent
+        colors.clip(-_DULL_RANGE, 2 * _DULL_RANGE, out=colors)
+        colors[~valid] = 0
+
+
+def working_copy(colors: Array, valid: Array) -> tuple[Array, Array]:
+    """Resample colours (H, W, c), which are 0 where invalid. Return planes and a mask.
 
     Invalid pixels take the nearest valid colour, so that filters see no edge there.
     The margin mirrors the pixels inside it.
@@ -31,40 +57,40 @@ def working_copy(lab: Array, valid: Array) -> tuple[Array, Array]:
     method = Image.Resampling.HAMMING
     if zoom**2 * valid.size < _LEAST_AREA:
         zoom, method = np.ceil(np.sqrt(_LEAST_AREA / valid.size)), Image.Resampling.BOX
-    height, width = (max(round(zoom * length), 1) for length in valid.shape)
+    height, width = shape = [max(round(zoom * length), 1) for length in valid.shape]
 
-    def resize(plane: Array) -> Array:
-        picture = Image.fromarray(np.ascontiguousarray(plane, np.float32))
-        return np.asarray(picture.resize((width, height), method))
-
-    coverage = resize(valid)
+    coverage = resize([valid], shape, method)[0]
     seen = coverage > 0
-    colors = np.dstack([resize(lab[..., channel]) for channel in range(3)])
-    colors = fill_invalid(colors / np.where(seen, coverage, 1)[..., None], seen)
-    margin = round(_MARGIN * min(height, width))
-    inner = np.moveaxis(
-        colors[margin : height - margin, margin : width - margin], -1, 0
-    )
-    return np.pad(
-        inner, [(0, 0), (margin, margin), (margin, margin)], "reflect"
-    ).copy(), seen
+    planes = resize(np.moveaxis(colors, -1, 0), shape, method)
+    planes /= np.where(seen, coverage, 1)
+    planes = np.moveaxis(fill_invalid(np.moveaxis(planes, 0, -1), seen), -1, 0)
+    margin = round(_MARGIN * min(shape))
+    inner = planes[:, margin : height - margin, margin : width - margin]
+    return np.pad(inner, [(0, 0), (margin, margin), (margin, margin)], "reflect"), seen
 
 
-def contrast_gain(planes: Array) -> float:
-    """Return the factor that gives a faint image the range of a dull photograph."""
-    extent = float(np.ptp(planes, axis=(1, 2)).max())
-    return max(_DULL_RANGE / extent, 1.0) if extent > _ROUNDING_RANGE else 1.0
+def resize(
+    planes: Iterable[Array],
+    shape: Sequence[int],
+    method: Image.Resampling = Image.Resampling.BILINEAR,
+) -> Array:
+    """Resample planes to float32 of shape (n_planes, *shape)."""
+    resized = [
+        Image.fromarray(np.ascontiguousarray(plane, np.float32)).resize(
+            (shape[1], shape[0]), method
+        )
+        for plane in planes
+    ]
+    return np.array(resized, np.float32).reshape(-1, *shape)
 
 
-def halve(planes: Array) -> Array:
-    """Average blocks of 2 × 2 on the last two axes. An odd end is repeated."""
-    ends = [(0, length % 2) for length in planes.shape[-2:]]
-    even = np.pad(planes, [(0, 0)] * (planes.ndim - 2) + ends, mode="edge")
-    rows = even[..., ::2, :] + even[..., 1::2, :]
-    return (rows[..., ::2] + rows[..., 1::2]) / 4
+def halved(planes: Sequence[Array] | Array) -> Array:
+    """Average planes down to half their resolution."""
+    shape = [(length + 1) // 2 for length in planes[0].shape]
+    return resize(planes, shape, Image.Resampling.BOX)
 
 
-def resample_labels(labels: Array, shape: tuple[int, ...]) -> Array:
+def resize_labels(labels: Array, shape: Sequence[int]) -> Array:
     """Give each pixel of another grid the label under its centre."""
     for axis, length in enumerate(shape):
         centers = (2 * np.arange(length) + 1) * labels.shape[axis] // (2 * length)

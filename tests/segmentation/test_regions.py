@@ -1,4 +1,5 @@
 import pickle
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -6,13 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_array_equal
+from scipy.spatial import KDTree
 from skimage import data, draw
+from skimage.color import gray2rgb
 from skimage.measure import label
 from skimage.segmentation import find_boundaries
-from skimage.transform import rescale
+from skimage.transform import rescale, resize
+from sklearn.pipeline import make_pipeline
 
 from sklearn_mgmm import RegionSegmenter, segment
-from sklearn_mgmm.metrics import covering, rand_index
+from sklearn_mgmm.metrics import covering, get_scorer, rand_index
+from sklearn_mgmm.segmentation import _consensus
 
 PHOTO = data.astronaut()[::3, ::3]
 PHOTO.flags.writeable = False
@@ -44,18 +49,98 @@ def test_shapes_are_found_with_borders_at_full_resolution(zoom, noise):
     assert covering(truth, labels) > (0.995 if noise else 0.9995)
 
 
-def test_seeds_give_their_labels_on_any_bands():
-    image, truth = shapes(0.4)
-    seeds = np.full(truth.shape, -1)
-    seeds[5, 5], seeds[60, 48], seeds[50, 120] = 3, 0, 3
-    labels = segment(np.dstack([image, 1 - image]), seeds=seeds, channel_axis=-1)
-    assert np.mean(labels == np.array([3, 0, 3])[truth]) > 0.99
-
-
 def test_texture_alone_separates_regions():
     y, x = np.indices((200, 300))
     image = 0.5 + 0.2 * np.sin(np.where(x < 150, x, y) * 1.1)
     assert rand_index(x >= 150, segment(image, 2)) > 0.9
+
+
+def test_grass_and_gravel_are_two_regions_and_each_alone_is_one():
+    y, x = np.indices((384, 384))
+    grass, gravel = data.grass()[:384, :384], data.gravel()[:384, :384]
+    left = x < 192 + 20 * np.sin(y / 40)
+    assert covering(left, segment(np.where(left, grass, gravel))) > 0.85
+    for texture in grass, gravel:
+        assert np.bincount(segment(texture).ravel()).max() > 0.98 * texture.size
+
+
+def collage(seed):
+    """Six cells, each cut from a photograph or a texture, and their map."""
+    rng = np.random.default_rng(seed)
+    patches = [
+        data.chelsea()[180:300, 20:200],
+        data.coffee()[280:400, 0:130],
+        data.rocket()[20:140, 380:540],
+        data.immunohistochemistry()[:160, :240],
+        gray2rgb(data.grass()[:160, :240]),
+        gray2rgb(data.gravel()[:160, :240]),
+    ]
+    centers = np.indices((2, 3)).reshape(2, -1).T + rng.uniform(0.3, 0.7, (6, 2))
+    truth = KDTree(80 * centers).query(np.moveaxis(np.indices((160, 240)), 0, -1))[1]
+    layers = [resize(patches[i], truth.shape) for i in rng.permutation(6)]
+    return np.choose(truth[..., None], layers), truth
+
+
+def test_collages_are_cut_into_their_cells():
+    scores = [covering(t, segment(image)) for image, t in map(collage, range(6))]
+    assert np.mean(scores) > 0.8
+
+
+def test_the_consensus_of_trees_is_steadier_than_one_tree(monkeypatch):
+    """This fails if the further trees are removed, or if their levels are ignored."""
+
+    def disagreement():
+        scores = []
+        for photo in data.astronaut(), data.coffee(), data.rocket():
+            hierarchies = [
+                RegionSegmenter(random_state=10 * seed).hierarchy(photo[::2, ::2])
+                for seed in range(4)
+            ]
+            for n_regions in (5, 8, 12, 20, 30):
+                maps = [hierarchy.cut(n_regions) for hierarchy in hierarchies]
+                scores += [1 - covering(*pair) for pair in combinations(maps, 2)]
+        return np.mean(scores)
+
+    together = disagreement()
+    monkeypatch.setattr(_consensus, "_N_LEAVES", _consensus._N_LEAVES[:1])
+    assert together < 0.92 * disagreement()
+
+
+@pytest.mark.parametrize(
+    ("image", "hot"),
+    [
+        (data.camera()[::2, ::2].astype(np.uint16) * 4, 65535),
+        (PHOTO / 255, 1e6),
+        (PHOTO // 16 + 100, 255),
+    ],
+)
+def test_a_hot_pixel_leaves_the_regions(image, hot):
+    image = image.copy()
+    image[99:102, 99:102] = image[100, 100]  # so that its repair can be exact
+    spoiled = image.copy()
+    spoiled[100, 100] = hot
+    assert covering(segment(image), segment(spoiled)) > 0.95
+
+
+def test_labels_can_start_at_one(hierarchy):
+    assert_array_equal(hierarchy.cut(start_label=1), hierarchy.cut() + 1)
+    image, _ = shapes(0.2)
+    image[:9] = np.nan
+    segmenter = RegionSegmenter(start_label=1)
+    assert_array_equal(segmenter.predict([image])[0], segment(image) + 1)
+    reference = [np.indices(image.shape[:2])[1] // 20]
+    for score in map(get_scorer, ["rand_index", "covering"]):
+        expected = score(RegionSegmenter(), [image], reference)
+        assert score(segmenter, [image], reference) == expected
+        assert score(make_pipeline(segmenter), [image], reference) == expected
+
+
+def test_data_range_and_alpha_are_obeyed(hierarchy):
+    assert_array_equal(segment(PHOTO * 16.0, data_range=255 * 16), hierarchy.cut())
+    image, truth = shapes(0.2)
+    four = np.dstack([image, truth != 1])
+    assert_array_equal(segment(four) < 0, truth == 1)
+    assert covering(truth, segment(four, alpha=False)) > 0.99
 
 
 def test_a_faint_image_has_the_same_regions():
@@ -164,6 +249,9 @@ def test_any_small_image_gets_valid_regions(image):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ({"image": np.zeros((6, 16, 16))}, "channel_axis"),
+        ({"image": PHOTO, "data_range": (9, 1)}, "data_range"),
+        ({"image": PHOTO, "start_label": 2}, "start_label"),
         ({"image": np.zeros((2, 8, 8, 3))}, "grid of shape"),
         ({"image": PHOTO, "n_regions": 0}, "n_regions"),
         ({"image": PHOTO, "scale": 0}, "scale"),

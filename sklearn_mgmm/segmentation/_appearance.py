@@ -1,0 +1,123 @@
+"""What is measured at each pixel: appearance features, and the strength of edges.
+
+Widths are in working pixels, and the other constants in Lab units. They were chosen on
+the Berkeley training images and on the Outex mosaics of textures.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+from scipy.ndimage import gaussian_filter, grey_opening
+
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.segmentation._working import halved, resize
+
+# The Gaussian widths that remove noise, that pool texture, and of an edge's surround.
+_NOISE_WIDTH, _TEXTURE_WIDTH, _SURROUND_WIDTH = 0.9, 2.5, 5.0
+# A band of detail narrower than this is an edge, not a texture.
+_NARROWEST_TEXTURE = 18
+# A step in a or b counts this much more than a step in L, which shading changes too.
+_CHROMA_WEIGHT = 1.5
+# Added before a logarithm or a division: the lightness of black, and a faint gradient.
+_BLACK, _FAINT = 8.0, 0.5
+# Orientation and skew count in full from this share of a faint gradient.
+_FAINTEST_TEXTURE = 0.5
+# An e-fold change of lightness or of texture energy is worth this many Lab units.
+_LIGHTNESS_UNIT, _TEXTURE_UNIT = 25.0, 10.0
+# Added to the variances of the appearance features: smaller differences do not count.
+# Shading and focus change lightness and energy within an object, but not its fineness.
+_VARIANCES = {
+    "lightness": 16.0,
+    "chroma": 1.8,
+    "energy": 3.2,
+    "fineness": 0.55,
+    "skew": 0.3,
+    "angle": 1.3,
+}
+# An edge's gradient is divided by this power of the gradient around it.
+_SUPPRESSION = 0.6
+
+
+class Measures(NamedTuple):
+    """Planes that cover the working copy, at its resolution or at half of it."""
+
+    colors: Array  # (c, H, W), with the noise smoothed away
+    edges: Array  # (2, H, W): the salience of an edge, and its sharpness
+    appearance: Array  # (c + 6, H / 2, W / 2), the colours first
+    variances: Array  # (c + 6,), the measurement variance of each appearance feature
+    texture: Array  # (3, H / 2, W / 2): roughness, and two planes of orientation
+    texture_edges: Array  # (1, H / 2, W / 2)
+
+
+def measure(planes: Array) -> Measures:
+    """Measure planes of shape (c, H, W): lightness, and then any chroma."""
+    colors = _blur(planes, _NOISE_WIDTH)
+    down, across = _gradients(colors)
+    squares = down**2 + across**2
+    chroma_squares = _CHROMA_WEIGHT**2 * squares[1:].sum(axis=0)
+
+    details = [abs(planes[0] - colors[0]), np.sqrt(squares[0]), np.sqrt(chroma_squares)]
+    fine, *energies = _TEXTURE_UNIT * np.log(_FAINT + _pool(details, _TEXTURE_WIDTH))
+    # Opening removes the band of detail along an edge, which would make slivers. The
+    # orientation and skew beside an edge are no texture's either, so they fade with it.
+    opened = grey_opening(_pool(details[:1], _NOISE_WIDTH)[0], _NARROWEST_TEXTURE // 2)
+    roughness = _blur(np.log1p(opened / _FAINT), _TEXTURE_WIDTH / 2)
+    unit = _TEXTURE_UNIT * np.minimum(np.expm1(roughness) / _FAINTEST_TEXTURE, 1)
+    # Stripes point one way: the structure tensor's doubled angle, times its coherence.
+    tensor = [squares[0], across[0] ** 2 - down[0] ** 2, 2 * across[0] * down[0]]
+    trace, *anisotropy = _pool(tensor, _TEXTURE_WIDTH)
+    angle = unit * np.array(anisotropy) / (trace + 2 * _FAINT)
+    # Light specks on a dark ground leave most pixels below their local mean.
+    excess = colors[0] - _blur(colors[0], _TEXTURE_WIDTH)
+    skew = unit * _pool([excess / (abs(excess) + _FAINT)], _SURROUND_WIDTH)
+    lightness, *chroma = resize(colors, fine.shape, Image.Resampling.NEAREST)
+    features = {
+        "lightness": [_log_lightness(lightness)],
+        "chroma": chroma,
+        "energy": energies,
+        "fineness": [fine - energies[0]],
+        "skew": list(skew),
+        "angle": list(angle),
+    }
+    appearance = np.array([plane for group in features.values() for plane in group])
+    variances = np.array([_VARIANCES[key] for key in features for _ in features[key]])
+
+    gradient = np.sqrt(squares[0] + chroma_squares)
+    # The gradient of the logarithm, added in, keeps the edges that lie in shadow.
+    slope = _LIGHTNESS_UNIT / (np.maximum(colors[0], 0) + _BLACK)
+    strength = gradient + slope * details[1]
+    # An edge amid others, as in foliage, is seldom an object's. Nor is a blurred one.
+    gains = [
+        (_pool([strength], _SURROUND_WIDTH)[0] + 2 * _FAINT) ** -_SUPPRESSION,
+        1 / (_pool([gradient], _TEXTURE_WIDTH)[0] + _FAINT),
+    ]
+    edges = resize(gains, gradient.shape) * [strength, gradient]
+
+    texture = np.array([_TEXTURE_UNIT * roughness, *angle])
+    changes = _gradients(_blur(texture, _SURROUND_WIDTH / 2))
+    texture_edges = np.sqrt(np.square(changes).sum(axis=(0, 1)))[None]
+    return Measures(colors, edges, appearance, variances, texture, texture_edges)
+
+
+def _log_lightness(lightness: Array) -> Array:
+    """In the logarithm, a surface varies as much in shadow as in light."""
+    return _LIGHTNESS_UNIT * np.log(np.maximum(lightness, 0) + _BLACK)
+
+
+def _pool(planes: list[Array], width: float) -> Array:
+    """Blur planes, and return them at half their resolution."""
+    return _blur(halved(planes), width / 2)
+
+
+def _blur(planes: Array, width: float) -> Array:
+    return gaussian_filter(planes, width, mode="nearest", truncate=3, axes=(-2, -1))
+
+
+def _gradients(planes: Array) -> tuple[Array, Array]:
+    """Take central differences down and across, even of a single row."""
+    padded = np.pad(planes, [(0, 0), (1, 1), (1, 1)], mode="edge") / 2
+    return (
+        padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1],
+        padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2],
+    )

@@ -1,0 +1,121 @@
+"""Any number of bands or features, in any units, as a few principal components."""
+
+from math import ceil, sqrt
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sklearn_mgmm._image._filters import fill_invalid
+from sklearn_mgmm._image._range import Range, stretched_range
+from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm.segmentation._working import WORKING_AREA, resize_labels
+
+# The most components that are kept. They bound the time of a merge.
+_N_COLORS, _N_FEATURES = 8, 32
+# A feature's autocorrelation counts past this many standard errors of white noise's.
+_SIGNIFICANCE = 4.0
+# The weight of a band of white noise, which is not 0 because all the bands may be such.
+_LEAST_WEIGHT = 0.01
+# Outliers are brought to within this share of a band's range.
+_OVERSHOOT = 0.5
+_BLOCK_VALUES = 1 << 20
+
+
+def bands_to_colors(values: Array, valid: Array, data_range: Range | None) -> Array:
+    """Turn bands (H, W, n_bands) into the likes of Lab, which is 0 where invalid.
+
+    The first principal component stands for lightness, from 0 to 100.
+    """
+    sample, known = _subsample(values), _subsample(valid)
+    if not valid.any():
+        return np.zeros((*valid.shape, 1), np.float32)
+    if not known.any():
+        sample, known = values, valid
+    ranges = np.array([data_range]).T if data_range else _ranges(sample, known)
+    unit = _to_unit(sample, known, ranges)
+    # Stretching a band of mere noise must not give it the weight of the others.
+    weights = np.maximum(_autocorrelation(unit, known)[0], _LEAST_WEIGHT)
+    axes = _principal_axes(unit[known], weights, _N_COLORS)
+
+    colors = np.empty((*valid.shape, axes.shape[1]), np.float32)
+    for rows in blocks(len(valid), ceil(_BLOCK_VALUES / values[0].size)):
+        colors[rows] = _to_unit(values[rows], valid[rows], ranges) @ axes
+    low, high = stretched_range(colors[..., :1], valid)
+    colors[..., 0] -= low
+    colors *= (100 / (high - low) * valid)[..., None]
+    return colors
+
+
+def reduce_features(features: ArrayLike | None, valid: Array) -> Array:
+    """Validate features (h, w, c), and return planes of total variance at most 1.
+
+    A feature counts as far as neighbouring cells agree on it, so that constant and
+    random ones leave no plane at all. ``valid`` is the mask of the image.
+    """
+    nothing = np.empty((0, 1, 1))
+    if features is None:
+        return nothing
+    array = _subsample(_check_features(features, valid.shape))
+    values = np.ma.filled(array.astype(np.float64), np.nan)
+    values = values[..., np.isfinite(values).any(axis=(0, 1))]
+    known = np.isfinite(values).all(axis=-1) & resize_labels(valid, values.shape[:2])
+    if not (values.size and known.any()):
+        return nothing
+    unit = _to_unit(values, known, _ranges(values, known))
+    correlations, n_pairs = _autocorrelation(unit, known)
+    weights = correlations - _SIGNIFICANCE / sqrt(max(n_pairs, 1))
+    if not (weights > 0).any():
+        return nothing
+    unit, weights = unit[..., weights > 0], weights[weights > 0]
+    components = unit @ _principal_axes(unit[known], weights, _N_FEATURES)
+    components -= components[known].mean(axis=0)
+    # The leading components tell objects apart, and the later ones their parts.
+    components *= np.sqrt(components[known].std(axis=0))
+    components *= weights.max() / sqrt(components[known].var(axis=0).sum())
+    return np.moveaxis(fill_invalid(components, known), -1, 0)
+
+
+def _check_features(features: ArrayLike, image_shape: tuple[int, ...]) -> Array:
+    array = np.asanyarray(features)
+    if array.dtype.kind not in "biuf" or array.ndim not in (2, 3) or not array.size:
+        raise ValueError(
+            "features must be real numbers of shape (h, w) or (h, w, n_features); got "
+            f"dtype {array.dtype} and shape {array.shape}."
+        )
+    return np.atleast_3d(array)
+
+
+def _subsample(array: Array) -> Array:
+    """Keep about as many cells as the appearance features have."""
+    step = max(round(2 * sqrt(array.shape[0] * array.shape[1] / WORKING_AREA)), 1)
+    return array[::step, ::step]
+
+
+def _ranges(values: Array, valid: Array) -> Array:
+    bands = np.moveaxis(values[..., None], 2, 0)
+    return np.array([stretched_range(band, valid) for band in bands]).T
+
+
+def _to_unit(values: Array, valid: Array, ranges: Array) -> Array:
+    """Map each band's range to 0 to 1, and bring outliers close to that."""
+    low, high = ranges
+    unit = (np.where(valid[..., None], values, low) - low) / (high - low)
+    return unit.clip(-_OVERSHOOT, 1 + _OVERSHOOT)
+
+
+def _autocorrelation(values: Array, valid: Array) -> tuple[Array, int]:
+    """Return each band's correlation between neighbours, and the number of pairs."""
+    down, across = valid[1:] & valid[:-1], valid[:, 1:] & valid[:, :-1]
+    steps = np.vstack([np.diff(values, axis=0)[down], np.diff(values, axis=1)[across]])
+    variances = values[valid].var(axis=0)
+    unshared = np.square(steps).sum(axis=0) / (2 * max(len(steps), 1))
+    tiny = np.finfo(np.float32).eps ** 2
+    return (variances - unshared) / (variances + tiny), len(steps)
+
+
+def _principal_axes(rows: Array, weights: Array, n_components: int) -> Array:
+    """Return the projection of rows onto the leading axes of the weighted columns."""
+    centered = (rows - rows.mean(axis=0)) * weights
+    axes = np.linalg.eigh(centered.T @ centered)[1][:, ::-1][:, :n_components]
+    # The sign is free. This one keeps what is bright in most bands bright.
+    return weights[:, None] * axes * np.where(axes.sum(axis=0) < 0, -1, 1)
