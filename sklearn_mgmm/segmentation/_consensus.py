@@ -56,7 +56,7 @@ _WEIGHTS = CostWeights(
     area=-0.2,
     speck=1.2,
     speck_size=3000.0,
-    features=4.0,
+    features=8.0,
     feature_variance=1.0,
     length=-0.6,
 )
@@ -68,10 +68,10 @@ _SOFTNESS = 3.0
 _CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.1, 0.4, 30
 # Without colour every merge is cheaper, so the cut is lower by this much. The allowance
 # fades as the spread of the chroma passes _GREY_SPREAD, in Lab units.
-_GREY_ALLOWANCE, _GREY_SPREAD = 1.5, 1.5
+_GREY_ALLOWANCE, _GREY_SPREAD = 1.2, 1.5
 # Features make every merge dearer, so the cut rises by this much for each unit of their
 # mean step between superpixels.
-_FEATURE_ALLOWANCE = 2.5
+_FEATURE_ALLOWANCE = 2.3
 
 
 def build_hierarchy(
@@ -163,10 +163,11 @@ def _merge_by_consensus(
     Greedy merging turns on close calls, which the average of several runs evens out.
     ``matches`` name, in each later graph, the counterparts of the first's superpixels.
     """
-    first = graphs[0]
+    # The user's features judge whole regions best, so they wait for the last run.
+    first, weights = graphs[0], _WEIGHTS._replace(features=0.0)
 
     def levels_between(graph: RegionGraph, pairs: Array) -> Array:
-        merged = merge_superpixels(graph, _WEIGHTS, _CUE_WEIGHTS)
+        merged = merge_superpixels(graph, weights, _CUE_WEIGHTS)
         levels = joining_levels(*merged, pairs, len(graph.statistics))
         # A mask can leave a superpixel without a counterpart, or cut two apart.
         return np.where((pairs >= 0).all(axis=1) & (levels < np.inf), levels, np.nan)

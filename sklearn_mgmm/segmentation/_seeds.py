@@ -24,7 +24,7 @@ _LEAST_SCALE = 3e-3
 _RESEMBLANCE = 25_000.0
 # Resemblance fades as a power of distance, beyond this many Lab units of appearance
 # and beyond this share of the image's side.
-_BANDWIDTH, _TAIL, _REACH = 7.0, 3.0, 0.2
+_BANDWIDTH, _TAIL, _REACH = 7.0, 3.0, 0.33
 # Resemblance below this ties a superpixel to no label.
 _LEAST_RESEMBLANCE = 0.003
 # This much leaks from every superpixel, since a mask may cut a part off every seed.
