@@ -4,7 +4,7 @@ Usage: python benchmarks/spatial.py DATA [--only TABLE ...]
 
 DATA holds ``brain`` (Feng and Tierney 2011), ``nuclei`` (Caicedo et al. 2019),
 ``alloy`` (Stuckner et al. 2022), ``mri`` (IBSR), ``cubes`` (AVIRIS Salinas-A) and
-``bsds`` (Martin et al. 2001). If antspyx is installed, ``speed`` times Atropos too.
+``bsds`` (Martin et al. 2001). If antspyx is installed, ``atropos`` runs it as a peer.
 """
 
 import argparse
@@ -27,9 +27,11 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.mixture import GaussianMixture
+from sklearn.preprocessing import scale
 
 from sklearn_mgmm import ImageFeatures, StudentTSVGMM
 from sklearn_mgmm.datasets import load_bsds, make_line_phantom, make_phantom
+from sklearn_mgmm.metrics import boundary_displacement_error, rand_index
 
 SEEDS = range(1000, 1006)
 
@@ -143,6 +145,17 @@ def hot_phantoms():
         yield case
 
 
+def speckled():
+    for seed, (_, truth, _) in zip(SEEDS, phantoms(n_classes=2), strict=True):
+        flips = np.random.default_rng(seed).random(truth.shape) < 0.1
+        yield Case(truth ^ flips, truth)
+
+
+def of_two_spreads():
+    for seed, (_, truth, _) in zip(SEEDS, phantoms(n_classes=2), strict=True):
+        yield Case(np.random.default_rng(seed).normal(0, 1 + 2 * truth), truth)
+
+
 def tasks(data):
     """Map a name to its cases, its number of classes and its score."""
     sheet = [Case(page(), page() < threshold_sauvola(page(), 25))]
@@ -160,6 +173,8 @@ def tasks(data):
         "Phantom, grain 0.7": (list(grainy(0.7)), 4, accuracy),
         "Phantom, grain 1.5": (list(grainy(1.5)), 4, accuracy),
         "Phantom, hot pixels": (list(hot_phantoms()), 4, accuracy),
+        "Two tones, 10% flipped": (list(speckled()), 2, accuracy),
+        "Two spreads, one mean": (list(of_two_spreads()), 2, accuracy),
         "Line phantom, and its lines": (phantoms(make_line_phantom), 4, on_lines),
     }
 
@@ -187,9 +202,13 @@ def plain(case, k):
     return model.means_[:, 0].argsort().argsort()[model.predict(values)]
 
 
-def cell(method, cases, k, score):
+def mean_score(method, cases, k, score):
     scores = [score(method(case, k), case.truth[case.inside]) for case in cases]
-    return ", ".join(f"{s:.3f}" for s in np.atleast_1d(np.mean(scores, axis=0)))
+    return np.atleast_1d(np.mean(scores, axis=0))
+
+
+def cell(*arguments):
+    return ", ".join(f"{s:.3f}" for s in mean_score(*arguments))
 
 
 def accuracy_table(data):
@@ -211,21 +230,45 @@ def without(*replacements, **parameters):
 
 
 def ablation_table(data):
-    methods = {
-        "Default": ours,
+    """Turn each stage off in turn, on up to four images of each kind of work."""
+    stages = {
         "Hot pixels": without(("_features._BULK", 1.0)),
+        "Speckle": without(("_features._SPECKLE_FACTOR", 0)),
         "Band reduction": without(("_features.MAX_DIMENSIONS", 256)),
         "Shading": without(shading=False),
         "Shading from pairs": without(("_start._SHADING_GAIN", np.inf)),
+        "Coarse view": without(("_partition._COARSE_PASSES", 0)),
+        "Spread view": without(("_start._OTHER_SPREAD", np.inf)),
         "Smoothing": without(smoothing=0),
         "Grain": without(("_potts._GRAIN_FACTOR", 0)),
         "Edge weights": without(prior="gaussian"),
-        "Shared variance": without(("_fit._LEAST_VARIANCE", 0), covariance_type="full"),
+        "Pixel weights": without(
+            ("_mean_field._POWER", 0), ("_mean_field._POWER_IN_VOLUME", 0)
+        ),
+        "Variance floor": without(("_fit._LEAST_VARIANCE", 0)),
     }
-    yield "Without", *methods
-    for name, (cases, k, score) in tasks(data).items():
-        some = cases[:: len(cases) // 5 + 1]
-        yield name, *(cell(method, some, k, score) for method in methods.values())
+    some = {
+        name: (cases[:: (len(cases) + 3) // 4], k, score)
+        for name, (cases, k, score) in tasks(data).items()
+    }
+
+    def scores(method):
+        return {name: mean_score(method, *task).mean() for name, task in some.items()}
+
+    def describe(name):
+        return f"{name.split(', Dice')[0]}: {full[name]:.3f} → {cut[name]:.3f}"
+
+    yield "Without", "Falls most", "Falls next", "Rises most"
+    full = scores(ours)
+    for stage, method in stages.items():
+        cut = scores(method)
+        change = {name: cut[name] - full[name] for name in some}
+        first, second, *_, last = sorted(some, key=change.get)
+        yield (
+            stage,
+            *(describe(n) if change[n] < -0.002 else "" for n in (first, second)),
+            describe(last) if change[last] > 0.002 else "",
+        )
 
 
 def edges_table(data):
@@ -233,6 +276,7 @@ def edges_table(data):
     methods = {
         "GaussianMixture": plain,
         "As published": without(init_params="kmeans"),
+        "Gaussian prior": without(prior="gaussian"),
         "Default": ours,
     }
     for name, method in methods.items():
@@ -267,6 +311,74 @@ def other_image_table(data):
         yield name, f"{np.mean(shares):.2%}"
 
 
+def shared_table(data):
+    """Apply the model of one image of nuclei to the others."""
+    cases = [case for case in arrays(data, "nuclei") if case.truth.size < 2e5]
+    own = np.array([overlap(ours(c, 2), c.truth.ravel()) for c in cases])
+    yield f"Overlap on {len(cases)} images of nuclei", "Mean", "Worst loss"
+    yield "Each fitted by itself", f"{own.mean():.3f}", ""
+    for number in range(0, len(cases), 6):
+        model = StudentTSVGMM(2, random_state=0).fit(cases[number].rows)
+        found = np.array(
+            [overlap(model.predict(c.rows), c.truth.ravel()) for c in cases]
+        )
+        yield (
+            f"Fitted on image {number}",
+            f"{found.mean():.3f}",
+            f"{max(own - found):.2f}",
+        )
+
+
+def seeds_table(data):
+    def scattered(truth, rng):
+        return np.where(rng.random(truth.shape) < 0.005, truth, -1)
+
+    def dots(truth, rng):
+        seeds = np.full(truth.shape, -1)
+        for k in np.unique(truth):
+            y, x = rng.choice(np.argwhere(ndimage.minimum_filter(truth == k, 5)))
+            seeds[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2] = k
+        return seeds
+
+    yield "Seeds on a four-tone phantom", "Pixels right", "Worst image"
+    markings = {
+        "0.5% of the pixels; two tones are one class": (scattered, [0, 1, 2, 0]),
+        "One dot of 3 × 3 pixels in each tone": (dots, [0, 1, 2, 3]),
+    }
+    for name, (mark, classes) in markings.items():
+        shares, rng = [], np.random.default_rng(0)
+        for case in phantoms():
+            truth, model = np.array(classes)[case.truth], StudentTSVGMM(random_state=0)
+            labels = model.fit_predict(case.rows, seeds=mark(truth, rng))
+            shares.append(np.mean(labels == truth.ravel()))
+        yield name, f"{np.mean(shares):.2%}", f"{min(shares):.2%}"
+
+
+def photograph_table(data):
+    bsds, scores = load_bsds(data / "bsds", "val"), []
+    for photo, maps in zip(bsds.images, bsds.maps, strict=True):
+        X = scale(ImageFeatures(texture=["contrast"]).fit_transform([photo]))
+        for start in "kmeans", "sharp":
+            model = StudentTSVGMM(5, init_params=start, random_state=0)
+            labels = model.fit_predict(X).reshape(photo.shape[:2])
+            scores += (
+                rand_index(maps, labels),
+                boundary_displacement_error(maps, labels),
+            )
+    published, default = np.reshape(scores, (-1, 2, 2)).swapaxes(0, 1)
+    gain = default - published
+    error = gain.std(axis=0, ddof=1) / np.sqrt(len(gain))
+    yield f"{len(gain)} Berkeley images, K = 5", "Rand index", "Boundary error, px"
+    for name, table in ("As published", published), ("Default", default):
+        yield name, f"{table[:, 0].mean():.3f}", f"{table[:, 1].mean():.2f}"
+    (rand, border), (rand_error, border_error) = gain.mean(axis=0), error
+    yield (
+        "Difference",
+        f"{rand:+.3f} ± {rand_error:.3f}",
+        f"{border:+.2f} ± {border_error:.2f}",
+    )
+
+
 def number_table(data):
     def found(cases):
         return [StudentTSVGMM(random_state=0).fit(c.rows).n_components_ for c in cases]
@@ -287,33 +399,41 @@ def seconds(work, *arguments):
     return time.process_time() - start
 
 
-def atropos(case):
+def atropos(case, k):
     import ants
 
     spacing = tuple(map(float, case.spacing))
     image = ants.from_numpy(np.nan_to_num(case.image), spacing=spacing)
     mask = ants.from_numpy(case.inside.astype("f4"), spacing=spacing)
-    ants.atropos(a=image, x=mask, i="Kmeans[3]", m="[0.2,1x1x1]", c="[5,0]")
+    found = ants.atropos(a=image, x=mask, i=f"Kmeans[{k}]", m="[0.2,1x1x1]", c="[5,0]")
+    return found["segmentation"].numpy()[case.inside] - 1
+
+
+def atropos_table(data):
+    cases = volumes(data)
+    yield "MRI, K = 3", "Dice of grey and white", "CPU time for a volume"
+    peers = {"Atropos": atropos} if find_spec("ants") else {}
+    for name, method in {**peers, "Ours": ours}.items():
+        start = time.process_time()
+        scores = cell(method, cases, 3, tissues)
+        yield name, scores, f"{(time.process_time() - start) / len(cases):.1f} s"
 
 
 def speed_table(data):
     def row(name, peer, own):
         return name, f"{peer:.2f} s", f"{own:.2f} s", f"{peer / own:.1f}×"
 
-    yield "Fit, on one core", "Peer", "Ours", "Faster"
+    yield "Fit, on one core", "GaussianMixture", "Ours", "Faster"
     ours(phantoms()[0], 4)  # to load the compiled code
     bsds = load_bsds(data / "bsds", "val")
-    for name, photo in list(zip(bsds.names, bsds.images, strict=True))[::25]:
+    for name, photo in list(zip(bsds.names, bsds.images, strict=True))[::13]:
         X = ImageFeatures().fit_transform([photo])
         peer = seconds(GaussianMixture(10, random_state=0).fit, X[:, 2:])
         own = seconds(StudentTSVGMM(10, random_state=0).fit, X)
-        yield row(f"Berkeley {name}, K = 10; GaussianMixture", peer, own)
+        yield row(f"Berkeley {name}, K = 10", peer, own)
     (cube,) = arrays(data, "cubes")
     peer = seconds(GaussianMixture(6, random_state=0).fit, cube.features)
-    yield row("Salinas-A, K = 6; GaussianMixture", peer, seconds(ours, cube, 6))
-    scan = volumes(data)[0]
-    peer = seconds(atropos, scan) if find_spec("ants") else np.nan
-    yield row("MRI, 1.1 million voxels; Atropos", peer, seconds(ours, scan, 3))
+    yield row("Salinas-A, K = 6", peer, seconds(ours, cube, 6))
 
 
 TABLES = {
@@ -321,7 +441,11 @@ TABLES = {
     "ablation": ablation_table,
     "edges": edges_table,
     "other": other_image_table,
+    "shared": shared_table,
+    "seeds": seeds_table,
     "number": number_table,
+    "photographs": photograph_table,
+    "atropos": atropos_table,
     "speed": speed_table,
 }
 
@@ -332,11 +456,12 @@ def main():
     parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
     arguments = parser.parse_args()
     for name in arguments.only:
-        rows = TABLES[name](arguments.data)
+        start, rows = time.process_time(), TABLES[name](arguments.data)
         columns = next(rows)
         print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
         for row in rows:
             print(f"| {' | '.join(row)} |", flush=True)
+        print(f"\n({name}: {time.process_time() - start:.0f} CPU-seconds)")
 
 
 if __name__ == "__main__":

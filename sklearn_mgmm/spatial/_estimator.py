@@ -52,8 +52,8 @@ class StudentTSVGMM(DensityMixin, Versioned):
         image best for the length of its borders. With seeds, it is the number of
         clusters that their classes' appearances start from.
     covariance_type : {"auto", "full", "tied", "diag"}, default="auto"
-        ``"auto"`` is ``"full"`` for one feature, or if some classes differ only in
-        spread, and otherwise ``"tied"``.
+        ``"auto"`` is ``"full"`` for up to five features, or if some classes differ
+        only in spread, and otherwise ``"tied"``.
     shading : "auto", bool or int, default="auto"
         Degree, at most 6, of the polynomial gain and offset that describe uneven
         light; True is 2. ``"auto"`` keeps degree 2 in the images where it pays. With

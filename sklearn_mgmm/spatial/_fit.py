@@ -43,6 +43,9 @@ _USUAL_RADIUS = 2.0
 # pixels that mix two classes, all of which the wider would otherwise take. Chosen on
 # fluorescent nuclei, a printed page and T1 volumes.
 _LEAST_VARIANCE = 0.5
+# With more features than this, the classes share one covariance: each of their own
+# would have over three times the parameters of a mean.
+_FEW_FEATURES = 5
 _SEEDED_PATCHES = 32  # for each class
 
 
@@ -110,11 +113,15 @@ def _fit_potts(
     problem, parameters, owners = _pose(
         sample, start, projection.noise, marks, settings
     )
-    radius = settings.radius
-    if radius is None:
-        parameters, radius = problem.learn_radius(parameters)
+    parameters, needed = problem.learn_radius(parameters)
+    radius = needed if settings.radius is None else settings.radius
+    # Under less smoothing than the noise needs, EM would lose classes that overlap.
     result = problem.solve(
-        parameters, radius, settings.tol_per_row, settings.max_iter, settings.verbose
+        parameters,
+        max(radius, needed),
+        settings.tol_per_row,
+        settings.max_iter,
+        settings.verbose,
     )
 
     classes, fields = at_mean_exposure(result.parameters, sample)
@@ -176,9 +183,8 @@ def _pose(
         labels, owners = _seeds.split_by_seeds(start.denoised.T, labels, seeds)
         weights = weights * _seeds.seed_weights(seeds)
         forbidden = _seeds.forbidden(seeds, owners)
-    # With several features, a covariance for each class would outweigh the means.
     kind = settings.covariance_type or (
-        "full" if start.by_spread or len(noise) == 1 else "tied"
+        "full" if start.by_spread or len(noise) <= _FEW_FEATURES else "tied"
     )
     floor = 0.0 if start.by_spread else _LEAST_VARIANCE
     statistics = weighted_statistics(start.Z, one_hot(labels, len(owners)) * weights, 1)

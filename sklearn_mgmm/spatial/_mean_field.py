@@ -35,6 +35,8 @@ RULED_OUT = -1e20
 # Another image's exposure and shading get this many iterations from each start, and a
 # later start must cut the residual to this share.
 _ADAPT_TOL, _ADAPT_ITERATIONS, _ADAPT_MARGIN = 1e-3, 30, 0.85
+# That residual is blurred at this radius in pixels, to leave the bias and no noise.
+_RESIDUAL_RADIUS = 2.5
 
 
 class Parameters(NamedTuple):
@@ -197,6 +199,7 @@ class Inference(NamedTuple):
         weights = pixel_weights(u, sample.graph)
         smooth = coarse_view(as_maps(sample.Z), sample.graph, u, self.n_jobs).T
         positions, means = sample.positions, self.classes.means
+        blur = Blur(sample.graph, _RESIDUAL_RADIUS, u, self.n_jobs)
 
         def solve(
             start: Shading, gain: float, offset: Array, test: bool
@@ -211,7 +214,8 @@ class Inference(NamedTuple):
             # Likelihood would favour a low gain wherever this image has less noise.
             gains, offsets = field.evaluate(positions)
             fitted = gains * means[result.expectation[1].argmax(axis=0)] + offsets
-            return field, np.sqrt(weights @ ((smooth - fitted) ** 2).sum(axis=1))
+            errors = blur.mean(as_maps(sample.Z - fitted))
+            return field, np.sqrt(weights @ (errors**2).sum(axis=0))
 
         best, least = solve(flat, 1.0, np.zeros(means.shape[1]), self.test_shading)
         paired = flat.from_pairs(smooth, positions, interior(u, sample.graph))

@@ -23,8 +23,9 @@ _LEAST_SHARE, _SHARE_PER_TERM = 0.05, 8.0
 # Draws the gain to 1 where too little contrast tells it from the offset. It is in units
 # of the features' variance.
 _GAIN_RIDGE = 0.05
-# The gain stays within this factor of the exposure, and that within its square of 1.
-_GAIN_LIMIT = 4.0
+# The gain stays within the first factor of the exposure, and that within the second of
+# 1. Where a polynomial dips further, it would only amplify the noise.
+_GAIN_LIMIT, _EXPOSURE_LIMIT = 2.0, 16.0
 _SAMPLE_SIZE = 8192
 _PATTERN_ITERATIONS = 3
 _NO_LIGHT = 1e-12  # a coefficient that is mere rounding
@@ -189,7 +190,7 @@ def _monomials(n_axes: int, degree: int) -> list[tuple[int, ...]]:
 def _evaluate(coefficients: Array, basis: Array) -> tuple[Array, Array]:
     offset, gain = coefficients @ basis
     exposure = 1 + coefficients[1, :, :1].sum(axis=1, keepdims=True)
-    exposure = exposure.clip(_GAIN_LIMIT**-2, _GAIN_LIMIT**2)
+    exposure = exposure.clip(1 / _EXPOSURE_LIMIT, _EXPOSURE_LIMIT)
     return np.clip(1 + gain, exposure / _GAIN_LIMIT, exposure * _GAIN_LIMIT).T, offset.T
 
 

@@ -200,3 +200,9 @@ def test_a_search_with_unshuffled_folds():
     search = GridSearchCV(StudentTSVGMM(random_state=0), {"n_components": [1, 3]}, cv=3)
     one, three = search.fit(rows(scene(noise=0.6)[0])).cv_results_["mean_test_score"]
     assert three > one + 0.25
+
+
+def test_little_smoothing_does_not_lose_classes_that_overlap():
+    model = fit(scene(4, noise=0.6)[0], 4, smoothing=0)
+    assert model.smoothing_ == 0
+    assert_allclose(model.means_.ravel(), range(4), atol=0.1)
