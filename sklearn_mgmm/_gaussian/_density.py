@@ -63,8 +63,10 @@ def factorize(
 
 def _tasks(X: Array, n_components: int) -> list[slice]:
     """Cut rows into at most 32 tasks, or more where one would outlast a Ctrl-C."""
-    longest = 2**31 // (n_components * (X.shape[1] + 2) ** 2)
-    size = max(2048, min(len(X) // 32, longest, 2**17))
+    work = n_components * (X.shape[1] + 2) ** 2  # for each row
+    # A thread gains nothing on a task of under a millisecond.
+    shortest = min(max(2**24 // work, 2048), 2**14)
+    size = max(shortest, min(len(X) // 32, 2**31 // work, 2**17))
     return blocks(len(X), size - size % _kernels.TILE)
 
 

@@ -23,6 +23,8 @@ from sklearn_mgmm.tree._settings import Settings
 # The sampler's few rows cannot estimate two covariances in more columns than this.
 # Before refinement it splits a projection of a wider table.
 _MAX_COLUMNS = 12
+# With fewer values in a batch of nodes, threads mostly wait for the interpreter.
+_THREAD_VALUES = 2**17
 
 
 @dataclass(eq=False)
@@ -154,7 +156,9 @@ def _try_splits(
         return node, pair, entropy, errors
 
     longest_first = sorted(batch, key=lambda node: -len(node.rows))
-    found = list(filter(None, thread_map(search, longest_first, settings.n_jobs)))
+    large = sum(len(node.rows) for node in batch) * Z.shape[1] > _THREAD_VALUES
+    n_jobs = settings.n_jobs if large else None
+    found = list(filter(None, thread_map(search, longest_first, n_jobs)))
     if found:
         nodes, pairs, entropies, errors = zip(*found, strict=True)
         scores = score_splits(
