@@ -116,7 +116,8 @@ def _blur(planes: Array, width: float) -> Array:
 
 def _gradients(planes: Array) -> tuple[Array, Array]:
     """Take central differences down and across, even of a single row."""
-    padded = np.pad(planes, [(0, 0), (1, 1), (1, 1)], mode="edge") / 2
+    padded = np.pad(planes, [(0, 0), (1, 1), (1, 1)], mode="edge")
+    padded /= 2
     return (
         padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1],
         padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2],

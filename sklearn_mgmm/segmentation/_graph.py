@@ -77,7 +77,7 @@ def superpixel_statistics(superpixels: Array, planes: Array) -> Array:
 
 @kernel
 def _add_products(labels: Array, rows: Array, statistics: Array) -> None:
-    """Add up in one pass, which is four times as fast as a product for each label."""
+    """Add up in one pass, which is faster than a product for each label."""
     for i in range(len(rows)):
         total = statistics[labels[i]]
         for a in range(rows.shape[1]):

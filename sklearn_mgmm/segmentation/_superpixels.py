@@ -15,6 +15,8 @@ from sklearn_mgmm.tree import MGMMTree
 _PIXELS_PER_LEAF = 85
 # The measurement variance of a position, and of the other columns, in Lab units.
 _POSITION_VARIANCE, _VALUE_VARIANCE = 0.1, 1.5
+# Pixels are labelled in strips of this width, which changes only the speed.
+_STRIP_WIDTH = 12
 # A superpixel grows from a marker of at least this many pixels.
 _LEAST_MARKER = 9
 # In a flood, an e-fold colour difference costs as much as this many pixels of travel.
@@ -26,9 +28,9 @@ _N_PRIORITIES, _PRIORITIES_A_PIXEL = 256, 4
 def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Array:
     """Fit a quick tree to position and planes, and label valid pixels from 1."""
     columns = np.array([*np.indices(valid.shape, np.float32), *planes], np.float32)
-    rows = columns.reshape(len(columns), -1).compress(valid.ravel(), axis=1).T
-    size = min(_PIXELS_PER_LEAF * n_leaves, len(rows))
-    sample = np.random.default_rng(seed).choice(len(rows), size, replace=False)
+    columns, pixels = columns.reshape(len(columns), -1), np.flatnonzero(valid)
+    size = min(_PIXELS_PER_LEAF * n_leaves, len(pixels))
+    sample = np.random.default_rng(seed).choice(pixels, size, replace=False)
     variances = np.full(len(columns), _VALUE_VARIANCE)
     variances[:2] = _POSITION_VARIANCE
     tree = MGMMTree(
@@ -40,9 +42,14 @@ def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Arr
         n_sweeps=2,
         random_state=seed,
     )
-    leaves = np.zeros(valid.shape, np.int32)
-    leaves[valid] = tree.fit(rows[sample]).predict(rows) + 1
-    return leaves
+    tree.fit(columns.take(sample, axis=1).T)
+    # The tree skips the leaves that are far from a run of rows. Down a narrow strip, a
+    # run is a compact patch.
+    strips = (np.arange(valid.shape[1]) // _STRIP_WIDTH).astype(np.uint16)
+    pixels = pixels[np.broadcast_to(strips, valid.shape)[valid].argsort(kind="stable")]
+    leaves = np.zeros(valid.size, np.int32)
+    leaves[pixels] = tree.predict(columns.take(pixels, axis=1).T) + 1
+    return leaves.reshape(valid.shape)
 
 
 def cores(labels: Array) -> Array:
@@ -135,12 +142,11 @@ def _flood(
             other = pixel + (width if side < 2 else 1) * (2 * (side % 2) - 1)
             if other < 0 or other >= len(superpixels) or not pending[other]:
                 continue
-            if side >= 2 and other // width != pixel // width:
+            row, marker_row = other // width, marker // width
+            if side >= 2 and not row * width <= pixel < (row + 1) * width:
                 continue
-            down, across = (
-                other // width - marker // width,
-                other % width - marker % width,
-            )
+            down = row - marker_row
+            across = other - marker - down * width
             difference = 0.0
             for channel in range(colors.shape[1]):
                 gap = colors[other, channel] - colors[marker, channel]
