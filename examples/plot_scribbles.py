@@ -24,7 +24,13 @@ FIRST = [
     (SAUCER, (180, 110, 350, 250)),
     (SAUCER, (150, 450, 310, 430)),
 ]
-MORE = [(SPOON, (305, 350, 255, 372)), (SPOON, (110, 412, 75, 412))]
+MORE = [
+    (SPOON, (305, 350, 255, 372)),
+    (SPOON, (110, 412, 75, 412)),
+    (CUP, (245, 235, 290, 212)),  # its handle
+    (TABLE, (393, 170, 365, 150)),  # the saucer's shadow
+    (TABLE, (393, 330, 370, 410)),
+]
 
 photo = coffee()
 hierarchy = RegionSegmenter().hierarchy(photo)

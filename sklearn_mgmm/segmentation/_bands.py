@@ -18,6 +18,7 @@ _SIGNIFICANCE = 4.0
 _LEAST_WEIGHT = 0.01
 # Outliers are brought to within this share of a band's range.
 _OVERSHOOT = 0.5
+# Bands are projected this many values at a time, which bounds the memory.
 _BLOCK_VALUES = 1 << 20
 
 

@@ -20,8 +20,8 @@ from sklearn_mgmm.segmentation._hierarchy import RegionHierarchy
 class RegionSegmenter(Segmenter):
     """Cut images into connected, object-like regions.
 
-    A quick :class:`MGMMTree` cuts an image into superpixels, which are merged by
-    colour, texture and the edges between them. No model is loaded, and resolution
+    Several quick :class:`MGMMTree` fits cut an image into superpixels, which are merged
+    by colour, texture and the edges between them. No model is loaded, and resolution
     matters little.
 
     Parameters

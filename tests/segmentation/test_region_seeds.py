@@ -80,6 +80,15 @@ def test_between_equal_borders_appearance_decides(middle):
     assert hierarchy.cut(seeds=seeds)[0, 15] == middle
 
 
+def test_a_look_alike_without_a_seed_stays_with_its_surroundings():
+    hierarchy = chain([50.0] * 3, 50.0 * np.array([[0], [1], [0], [1]]))
+    seeds = unknown((10, 40))
+    seeds[5, 5], seeds[5, 15], seeds[5, 35] = 0, 1, 1
+    assert_array_equal(hierarchy.cut(seeds=seeds)[0, ::10], [0, 1, 1, 1])
+    seeds[5, 25] = 0
+    assert_array_equal(hierarchy.cut(seeds=seeds)[0, ::10], [0, 1, 0, 1])
+
+
 def test_two_labels_share_one_superpixel():
     seeds = unknown((10, 20))
     seeds[:, 1], seeds[:, 8], seeds[:, 15] = 0, 1, 1

@@ -41,7 +41,9 @@ def hierarchy():
     return RegionSegmenter().hierarchy(PHOTO)
 
 
-@pytest.mark.parametrize(("zoom", "noise"), [(0.03, 0.08), (0.4, 0), (1, 0.08), (3, 0)])
+@pytest.mark.parametrize(
+    ("zoom", "noise"), [(0.03, 0.08), (0.4, 0), (1, 0.08), (1.1, 0.02), (3, 0)]
+)
 def test_shapes_are_found_with_borders_at_full_resolution(zoom, noise):
     image, truth = shapes(zoom, noise)
     labels = segment(image)
