@@ -22,7 +22,7 @@ from sklearn_mgmm.spatial._graph import (
 from sklearn_mgmm.spatial._partition import coarse_view
 from sklearn_mgmm.spatial._potts import Potts, estimate_radius, max_radius
 from sklearn_mgmm.spatial._sample import Sample
-from sklearn_mgmm.spatial._shading import Shading, flat_shading
+from sklearn_mgmm.spatial._shading import PIXELS_PER_TERM, Shading, flat_shading
 
 # The radius falls from its greatest in this many rounds. Further rounds would let the
 # noise that is left in the labels shrink it without end.
@@ -218,12 +218,15 @@ class Inference(NamedTuple):
             return field, np.sqrt(weights @ (errors**2).sum(axis=0))
 
         best, least = solve(flat, 1.0, np.zeros(means.shape[1]), self.test_shading)
+        if len(positions) < PIXELS_PER_TERM * flat.coefficients.shape[2]:
+            return best
         paired = flat.from_pairs(smooth, positions, interior(u, sample.graph))
         # Each of these starts changes more, and must fit clearly better to be believed.
         for start in flat, paired:
-            field, residual = solve(
-                start, *start.exposure(smooth, positions, means), False
+            gain, offset = start.exposure(
+                smooth, positions, means, self.classes.weights
             )
+            field, residual = solve(start, gain, offset, False)
             if residual < _ADAPT_MARGIN * least:
                 best, least = field, residual
         return best

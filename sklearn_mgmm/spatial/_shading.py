@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+from scipy.special import rel_entr
 
 from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array, blocks
@@ -35,11 +36,13 @@ _PAIR_ITERATIONS = 6
 # Pairs that differ by more than this share of all pairs lose trust.
 _PAIR_QUANTILE = 0.4
 # With fewer pixels for each term, a polynomial could copy the classes themselves.
-_PIXELS_PER_TERM = 100
+PIXELS_PER_TERM = 100
 # The grid of exposures that another image is tried at. Each unit of change, in log-gain
 # or in standard deviations, must cut the log of the residual by the price.
 _GAINS, _N_SHIFTS = 1.15 ** np.arange(-15, 16), 31
 _EXPOSURE_PRICE, _EXPOSURE_SAMPLE_SIZE = 0.1, 1024
+# So must each nat by which the classes' shares depart from the fitted ones, by this.
+_SHARES_PRICE = 0.5
 
 
 class Shading(NamedTuple):
@@ -106,7 +109,7 @@ class Shading(NamedTuple):
         Near pixels are mostly of one class, and a Cauchy loss ignores those that are
         not. As the field improves, farther pairs can be told apart in the same way.
         """
-        if len(smooth) < _PIXELS_PER_TERM * self.coefficients.shape[2]:
+        if len(smooth) < PIXELS_PER_TERM * self.coefficients.shape[2]:
             return self
         rows = spread(len(smooth), _SAMPLE_SIZE // 2)
         values, weights = smooth[rows].astype(np.float64), weights[rows]
@@ -129,7 +132,7 @@ class Shading(NamedTuple):
         return self._replace(coefficients=found)
 
     def exposure(
-        self, smooth: Array, positions: Array, means: Array
+        self, smooth: Array, positions: Array, means: Array, shares: Array
     ) -> tuple[float, Array]:
         """Return the uniform gain and offset that best fit the classes to the pixels.
 
@@ -144,14 +147,19 @@ class Shading(NamedTuple):
         median, levels = np.median(values @ direction), means @ direction
         places = np.linspace(levels.min(), levels.max(), _N_SHIFTS)
         shifts = median - np.outer(_GAINS, places)
-        residuals = []
+        residuals, divergences = [], []
         for gain, tried in zip(_GAINS, shifts[:, :, None], strict=True):
             centres = gain * means[:, None] + tried * direction
             squares = cdist(np.concatenate(centres), values, "sqeuclidean")
-            residuals.append(squares.reshape(len(means), _N_SHIFTS, -1).min(0).mean(1))
+            squares = squares.reshape(len(means), _N_SHIFTS, -1)
+            least = squares.min(axis=0)
+            residuals.append(least.mean(axis=1))
+            divergences.append(
+                rel_entr((squares == least).mean(axis=2).T, shares).sum(1)
+            )
         change = np.abs(np.log(_GAINS))[:, None] + np.log1p(np.abs(shifts))
         costs = np.log(np.add(residuals, 1e-6)) / 2 + _EXPOSURE_PRICE * change
-        best = costs.argmin()
+        best = (costs + _SHARES_PRICE * np.array(divergences)).argmin()
         gain, shift = _GAINS[best // _N_SHIFTS], shifts.flat[best]
         return gain, shift * direction
 

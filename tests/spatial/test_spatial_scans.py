@@ -206,3 +206,11 @@ def test_little_smoothing_does_not_lose_classes_that_overlap():
     model = fit(scene(4, noise=0.6)[0], 4, smoothing=0)
     assert model.smoothing_ == 0
     assert_allclose(model.means_.ravel(), range(4), atol=0.1)
+
+
+@pytest.mark.parametrize("present", [[0], [3], [1, 2], [2, 3], [0, 3], [0, 1, 2]])
+def test_a_tile_with_few_of_the_classes_keeps_their_numbers(present):
+    model = fit(scene(4)[0], 4)
+    truth = np.array(present)[scene(len(present), seed=8)[1]]
+    labels = model.predict(rows(truth + 0.3 * white(truth.shape)))
+    assert np.mean(labels == truth.ravel()) > 0.98
