@@ -113,7 +113,7 @@ def test_samples_have_the_moments_of_each_leaf(model):
 
 
 def test_threads_and_row_order_change_nothing():
-    rows = ImageFeatures().fit_transform([make_phantom((120, 120), random_state=0)[0]])
+    rows = ImageFeatures().fit_transform([make_phantom((240, 240), random_state=0)[0]])
     one, two = (
         fit(rows, max_leaf_nodes=20),
         fit(rows[::-1], max_leaf_nodes=20, n_jobs=2),
