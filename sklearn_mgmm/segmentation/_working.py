@@ -37,8 +37,8 @@ def normalize(colors: Array, valid: Array) -> None:
     # A median of 3 × 3 removes a lone pixel and keeps a small bright object.
     points = np.argwhere(outlying & valid)
     around = points[:, None] + np.argwhere(np.ones((3, 3))) - 1
-    around = tuple(around.clip(0, np.subtract(valid.shape, 1)).T)
-    known = np.where(valid[around][..., None], colors[around], np.nan)
+    window = tuple(around.clip(0, np.subtract(valid.shape, 1)).T)
+    known = np.where(valid[window][..., None], colors[window], np.nan)
     colors[tuple(points.T)] = np.nanmedian(known, axis=0) if len(points) else 0
     if 0 < extent < _DULL_RANGE:
         colors -= lows.astype(colors.dtype)
