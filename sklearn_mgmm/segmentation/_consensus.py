@@ -65,7 +65,7 @@ _CUE_WEIGHTS = np.array([2.1, 1.25, 0.4, 0.6, 1.8])
 _SOFTNESS = 3.0
 
 # The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
-_CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.1, 0.4, 30
+_CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.25, 0.4, 30
 # Without colour every merge is cheaper, so the cut is lower by this much. The allowance
 # fades as the spread of the chroma passes _GREY_SPREAD, in Lab units.
 _GREY_ALLOWANCE, _GREY_SPREAD = 1.2, 1.5
