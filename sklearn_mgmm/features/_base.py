@@ -25,7 +25,7 @@ from sklearn_mgmm._image._range import (
     dtype_range,
     judge_range,
 )
-from sklearn_mgmm._migrations import Versioned, _features
+from sklearn_mgmm._migrations import Versioned, features_from_format_1
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._table import (
     check_texture,
@@ -56,7 +56,7 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
     data_range: Any
     alpha: bool | str
     _measured_names: tuple[str, ...] = ()
-    _from_format_1 = staticmethod(_features.from_format_1)
+    _from_format_1 = staticmethod(features_from_format_1)
 
     @abstractmethod
     def _images(self, X: Any) -> list[Array]:

@@ -15,8 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import Lattice, NotALatticeError
-from sklearn_mgmm._migrations import Versioned
-from sklearn_mgmm._migrations._spatial import from_format_1
+from sklearn_mgmm._migrations import Versioned, spatial_from_format_1
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._validation import check_weights, plain_array
 from sklearn_mgmm.spatial import _input, _maps
@@ -174,7 +173,7 @@ n_features_in - n_axes)
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     }
-    _from_format_1 = staticmethod(from_format_1)
+    _from_format_1 = staticmethod(spatial_from_format_1)
 
     def __init__(
         self,

@@ -16,8 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_mgmm._gaussian._density import whiten
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._gaussian._prior import FAMILIES
-from sklearn_mgmm._migrations import Versioned
-from sklearn_mgmm._migrations._tree import from_format_1
+from sklearn_mgmm._migrations import Versioned, tree_from_format_1
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._validation import check_weights, column_indices
 from sklearn_mgmm.tree import _dask, _stream
@@ -167,7 +166,7 @@ class MGMMTree(DensityMixin, Versioned):
         "random_state": ["random_state"],
         "verbose": ["verbose"],
     }
-    _from_format_1 = staticmethod(from_format_1)
+    _from_format_1 = staticmethod(tree_from_format_1)
 
     def __init__(
         self,

@@ -1,0 +1,147 @@
+"""Format versions of pickled estimators, and the migrations between them."""
+
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Bunch
+
+from sklearn_mgmm._runtime import Array
+
+# Format 1 is that of version 0.1.0, which wrote no number.
+FORMAT_VERSION = 2
+# The rows assumed for each leaf of a tree that kept no labels to count them by.
+_ROWS_PER_LEAF = 100
+# Format 1 left this many empty cells after each line and plane of a lattice.
+_MARGIN = 4
+
+State = dict[str, Any]
+
+
+class Versioned(BaseEstimator):
+    """An estimator whose pickles carry a format version."""
+
+    @staticmethod
+    def _from_format_1(state: State) -> State:
+        """Return the attributes of a format 1 pickle as they are named now."""
+        return state
+
+    def __getstate__(self) -> State:
+        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: State) -> None:
+        state = dict(state)
+        version = state.pop("_format_version", 1)
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was stored in format {version}, by a "
+                "later version of sklearn-mgmm. Upgrade to open it."
+            )
+        if version == 1:
+            state = self._from_format_1(state)
+        # A parameter that is newer than the pickle takes its default.
+        for name, parameter in signature(type(self)).parameters.items():
+            if parameter.default is not parameter.empty:
+                state.setdefault(name, parameter.default)
+        super().__setstate__(state)
+
+
+def tree_from_format_1(state: State) -> State:
+    """Format 1 had full covariances, and no prior, outliers or summary of its rows."""
+    if "tree_" not in state:
+        return state
+    constant, variance = state["constant_columns_"], state["measurement_variance_"]
+    n_rows = len(state.get("labels_", ())) or _ROWS_PER_LEAF * state["n_components_"]
+    summary = Bunch(
+        counts=n_rows * state["weights_"],
+        means=state["means_"],
+        covariances=state["covariances_"] * np.outer(~constant, ~constant),
+        variance=np.where(constant, np.inf, variance),
+        unit=1.0,
+        outliers=0.0,
+        recent_rows=np.empty((0, len(constant))),
+        recent_weights=np.empty(0),
+    )
+    return {
+        **state,
+        "covariance_type_": "full",
+        "degrees_of_freedom_prior_": 0.0,
+        "outlier_weight_": 0.0,
+        "_summary": summary,
+    }
+
+
+def spatial_from_format_1(state: State) -> State:
+    """Name the arrays. The model has full covariances, no shading and no hot pixels."""
+    if "_classes" not in state:
+        return state
+    center, scale, variance = state.pop("_columns")
+    varying = np.flatnonzero(scale)
+    noise = variance[varying] / scale[varying] ** 2
+    weights, means, covariances = state["_classes"]
+    n_axes = len(state["coords_"])
+    del state["_strengths"]
+
+    lattice, radius = None, 0.0
+    if state["_lattice"] is not None:
+        columns, axes, cells, rows = state["_lattice"]
+        levels, steps = map(list, zip(*axes, strict=True))
+        lattice = {"columns": columns, "levels": levels, "steps": steps}
+        lattice |= {"margin": _MARGIN, "cells": cells, "rows": rows}
+        sharp = state["init_params"] == "sharp"
+        radius = _radius(state["labels_"][rows], cells) if sharp else 2.0
+    flat = {
+        "box": np.zeros((2, n_axes)),
+        "coefficients": np.zeros((2, len(varying), 0)),
+    }
+    # White noise keeps about this share of its variance in the blurred differences.
+    edge_scale = 0.09 / 3.6 ** (n_axes - 1) * np.einsum("k,kii->", weights, covariances)
+    student = state["prior"] == "student"
+    return state | {
+        "classes_": np.arange(len(weights)),
+        "component_labels_": np.arange(len(weights)),
+        "covariance_type_": "full",
+        "shading_": 0,
+        "smoothing_": radius,
+        "reach_": 12 if n_axes else 0,
+        "_lattice": lattice,
+        "_classes": {"weights": weights, "means": means, "covariances": covariances},
+        "_projection": {
+            "columns": varying,
+            "center": center,
+            "scale": scale[varying],
+            "rotation": np.eye(len(varying)),
+            "noise": noise,
+        },
+        "_inference": {
+            "noise": noise,
+            "radius": radius,
+            "edge_scale": np.full(n_axes, edge_scale + 1e-8 if student else np.inf),
+            "degree": 0,
+            "test_shading": False,
+        },
+        "_bounds": np.outer([-np.inf, np.inf], np.ones(len(center))),
+        "_fields": [flat] * state["n_images_"],
+    }
+
+
+def _radius(labels: Array, cells: Array) -> float:
+    """Return the radius that format 2 gives to labels that change as often along x."""
+    changes = (np.diff(labels) != 0)[np.diff(cells) == 1]
+    shares = np.bincount(labels) / len(labels)
+    if not changes.any():
+        return 2.0
+    return float(min(0.16 * (1 - shares @ shares) / changes.mean(), 2.0))
+
+
+def features_from_format_1(state: State) -> State:
+    """Keep the units of a fitted transformer, on which the later steps were fitted.
+
+    Format 1 recorded no range: each image was judged by itself.
+    """
+    if "feature_names_out_" not in state:
+        return state
+    has_bands = "band0" in list(state["feature_names_out_"])
+    alpha = False if has_bands else None
+    return {**state, "data_range": "image", "data_range_": None, "alpha_": alpha}
