@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import sklearn
 from distributed import Client, LocalCluster
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV, KFold
 
 from sklearn_mgmm import (
@@ -132,7 +132,8 @@ def test_a_forked_child_agrees(expected):
 def test_workers_with_memory_mapped_input_agree(expected):
     parallel = joblib.Parallel(2, max_nbytes=0)
     for result in parallel(joblib.delayed(everything)(IMAGE, X) for _ in range(2)):
-        assert_array_equal(result, expected)
+        # Code that this process has just compiled may round unlike its cached copy.
+        assert_allclose(result, expected, rtol=0, atol=1e-10)
 
 
 def test_a_dask_cluster_gives_the_same_results():
