@@ -44,8 +44,8 @@ def find_valleys(sample: Sample, n_jobs: int | None) -> tuple[Array, Array]:
     for block in blocks(len(X), BLOCK_VALUES // n_leaves + 1):
         proba = posterior(X[block], leaves, n_jobs, proba=True)[1]
         parts.append(csc_array(proba * (proba > _NEGLIGIBLE)))
-    shares = vstack(parts, format="csc")
-    masses = csc_array(shares * counts[:, None])
+    shares = csc_array(vstack(parts))
+    masses = csc_array(shares.multiply(counts[:, None]))
     rows, weights = (
         np.split(a, masses.indptr[1:-1]) for a in (masses.indices, masses.data)
     )
