@@ -47,7 +47,8 @@ def label_whole(steps: list[Any], image: Any) -> Array:
     if not valid.any():
         return np.full(valid.shape, -1)
     (table, names), model = steps[0]._table([image]), steps[-1]
-    if hasattr(model, "adapt"):
+    # To a model of one plane, each plane of a volume is an image with its own exposure.
+    if hasattr(model, "adapt") and len(model.coords_) >= sum(np.array(valid.shape) > 1):
         ranks = _patch_ranks(valid.shape, [0] * valid.ndim)[valid]
         model = model.adapt(_model_rows(steps, table[_lowest(ranks)], names))
     labels = model.predict(_model_rows(steps, table, names))

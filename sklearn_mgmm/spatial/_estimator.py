@@ -24,7 +24,12 @@ from sklearn_mgmm.spatial._fit import Model, fit_model
 from sklearn_mgmm.spatial._lookup import Memory
 from sklearn_mgmm.spatial._mean_field import Inference
 from sklearn_mgmm.spatial._potts import reach
-from sklearn_mgmm.spatial._predict import Predictor, draw_rows, label_rows, weigh_rows
+from sklearn_mgmm.spatial._predict import (
+    Predictor,
+    draw_rows,
+    label_rows,
+    row_posteriors,
+)
 from sklearn_mgmm.spatial._published import Prior
 from sklearn_mgmm.spatial._shading import MAX_DEGREE, USUAL_DEGREE, Shading
 
@@ -341,7 +346,7 @@ n_features_in - n_axes)
         table, model = self._check_rows(X), self._predictor()
         Z, proportions, _ = model.prepare(table, scoring=False)
         classes, owners = model.inference.classes, self._owners()
-        return weigh_rows(Z, classes, proportions, owners, self.n_jobs, proba=True)
+        return row_posteriors(Z, classes, proportions, owners, self.n_jobs, proba=True)
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-density of each row's features, given its position.
@@ -362,7 +367,9 @@ n_features_in - n_axes)
         table, model = self._check_rows(X), self._predictor()
         Z, proportions, log_jacobians = model.prepare(table, scoring=True)
         classes, owners = model.inference.classes, self._owners()
-        scores = weigh_rows(Z, classes, proportions, owners, self.n_jobs, proba=False)
+        scores = row_posteriors(
+            Z, classes, proportions, owners, self.n_jobs, proba=False
+        )
         scores += model.projection.log_density_of_rest(model.features(table))
         return scores + log_jacobians
 
@@ -554,7 +561,7 @@ n_features_in - n_axes)
         self._lattice = None if lattice is None else lattice._asdict()
         self._classes, self._projection = classes._asdict(), model.projection._asdict()
         self._inference = inference
-        self._bounds, self._prints = model.bounds, model.prints
+        self._bounds, self._prints = model.bounds, model.fingerprints
         self._store_shading(model.fields)
         if lattice is not None:
             for row in self.labels_, *model.proportions:

@@ -83,8 +83,8 @@ def _extent(features: Array) -> Array:
     return column_extent(*np.array([[each.min(), each.max()] for each in features.T]).T)
 
 
-def standardize(features: Array) -> Projection:
-    """Give each column unit variance."""
+def standardize(features: Array, *, robust: bool = False) -> Projection:
+    """Give each column unit variance; if ``robust``, without its gross outliers."""
     extent = _extent(features)
     survey = features[spread(len(features), SURVEY_SIZE)].astype(np.float64)
     described = describe_columns(survey, extent)
@@ -92,6 +92,8 @@ def standardize(features: Array) -> Projection:
     spreads = (survey - described.center).std(axis=0)
     # The survey may have missed every row that differs, or all but a minute wobble.
     scale = np.where(spreads > 1e-4 * extent, spreads, extent)[columns]
+    if robust:  # A saturated speck must not make the other classes look alike.
+        scale = np.minimum(scale, described.scale[columns])
     noise = described.variance[columns] / scale**2 + 1e-8
     return Projection(columns, described.center, scale, np.eye(len(columns)), noise)
 

@@ -61,7 +61,7 @@ class Model(NamedTuple):
     prior: Prior
     proportions: Array  # (n_components, n_pixels)
     labels: Array  # (n_pixels,), indices of classes
-    prints: Array  # (n_pixels,)
+    fingerprints: Array  # (n_pixels,)
     history: Array
     converged: bool
 
@@ -93,7 +93,7 @@ class _Pixels(NamedTuple):
     bounds: Array
     Z: Array  # (n_pixels, n_dimensions), with hot pixels replaced
     hot: Array  # their indices
-    prints: Array
+    fingerprints: Array
     most: int  # classes that are worth trying
 
 
@@ -104,13 +104,13 @@ def _fit_potts(
     seeds: Array | None,
     settings: Settings,
 ) -> Model:
-    projection, bounds, Z, hot, prints, most = _prepare(features, graph, settings)
+    projection, bounds, Z, hot, fingerprints, most = _prepare(features, graph, settings)
 
     # All is learnt on a sample: first the start, then the radius, then EM.
     sample = draw_sample(Z, lattice.cells, lattice, graph.spacing, _wanted(Z, seeds))
     marks = None if seeds is None else seeds[sample.pixels]
     start = find_start(sample, projection.noise, most, marks, settings)
-    problem, parameters, owners = _pose(
+    problem, parameters, owners = _set_up_em(
         sample, start, projection.noise, marks, settings
     )
     parameters, needed = problem.learn_radius(parameters)
@@ -143,6 +143,15 @@ def _fit_potts(
 
     fields = _remove_shading(Z, lattice, sample, fields, inference)
     proportions = _infer(Z, graph, inference, hot, seeds, owners)
+    labels = label_rows(Z, classes, proportions, owners, settings.n_jobs)
+    used = np.flatnonzero(np.bincount(labels))
+    if settings.n_components is None and seeds is None and len(used) < len(owners):
+        # A class that is the most probable nowhere does not count.
+        classes, owners = classes.take(used), np.arange(len(used))
+        classes = classes._replace(weights=classes.weights / classes.weights.sum())
+        inference = inference._replace(classes=classes)
+        proportions = _infer(Z, graph, inference, hot, seeds, owners)
+        labels = label_rows(Z, classes, proportions, owners, settings.n_jobs)
     shape = (len(owners), len(graph.spacing))
     return Model(
         projection=projection,
@@ -153,8 +162,8 @@ def _fit_potts(
         fields=fields,
         prior=tightest_prior(shape, student=settings.student),
         proportions=proportions,
-        labels=label_rows(Z, classes, proportions, owners, settings.n_jobs),
-        prints=prints,
+        labels=labels,
+        fingerprints=fingerprints,
         history=result.history,
         converged=result.converged,
     )
@@ -164,16 +173,17 @@ def _prepare(features: Array, graph: Graph, settings: Settings) -> _Pixels:
     """Replace hot pixels, divide out the units and reduce the bands."""
     clean, bounds = features.copy(), _features.usual_range(features)
     hot = _features.replace_hot_pixels(clean, bounds, graph)
-    projection = _features.allow_for_speckle(_features.standardize(clean), clean, graph)
+    projection = _features.standardize(clean, robust=True)
+    projection = _features.allow_for_speckle(projection, clean, graph)
     projection = _features.reduce_bands(projection, clean, graph)
     Z = projection.apply(clean)
-    prints = fingerprint(Z)
-    most = _count_values(prints, settings)
-    prints[hot] = fingerprint(projection.apply(features[hot]))
-    return _Pixels(projection, bounds, Z, hot, prints, most)
+    fingerprints = fingerprint(Z)
+    most = _count_values(fingerprints, settings)
+    fingerprints[hot] = fingerprint(projection.apply(features[hot]))
+    return _Pixels(projection, bounds, Z, hot, fingerprints, most)
 
 
-def _pose(
+def _set_up_em(
     sample: Sample, start: Start, noise: Array, seeds: Array | None, settings: Settings
 ) -> tuple[Problem, Parameters, Array]:
     """Return what EM holds fixed, where it starts, and the class of each Gaussian."""
@@ -225,12 +235,12 @@ def _infer(
     return proportions
 
 
-def _count_values(prints: Array, settings: Settings) -> int:
+def _count_values(fingerprints: Array, settings: Settings) -> int:
     """Return the most classes to try, which is no more than the distinct pixels."""
     most = settings.n_components or settings.max_components
-    if len(np.unique(prints[spread(len(prints), 16 * most)])) >= most:
+    if len(np.unique(fingerprints[spread(len(fingerprints), 16 * most)])) >= most:
         return most
-    return min(len(np.unique(prints)), most)
+    return min(len(np.unique(fingerprints)), most)
 
 
 def _wanted(Z: Array, seeds: Array | None) -> Array:
@@ -286,10 +296,10 @@ def _fit_published(
 ) -> Model:
     projection = _features.standardize(features)
     Z, noise = projection.apply(features), projection.noise
-    prints, number = fingerprint(Z), settings.n_components
+    fingerprints, number = fingerprint(Z), settings.n_components
     if number is None:
         sample = draw_sample(Z, lattice.cells, lattice, graph.spacing, _wanted(Z, None))
-        most = _count_values(prints, settings)
+        most = _count_values(fingerprints, settings)
         start = find_start(sample, noise, most, None, settings._replace(degree=0))
         number = start.labels.max() + 1
     labels = kmeans(Z, number, settings.seed)
@@ -303,7 +313,7 @@ def _fit_published(
         Z, projection, classes, proportions[order], prior, result, settings
     )
     flat = Shading(np.zeros((2, len(graph.spacing))), np.zeros((2, Z.shape[1], 0)))
-    return model._replace(prints=prints, fields=[flat] * lattice.n_images)
+    return model._replace(fingerprints=fingerprints, fields=[flat] * lattice.n_images)
 
 
 def _fit_table(X: Array, settings: Settings) -> Model:
@@ -349,7 +359,7 @@ def _plain_model(
         prior=prior,
         proportions=proportions.astype(np.float32, copy=False),
         labels=label_rows(Z, classes, proportions, owners, settings.n_jobs),
-        prints=np.empty(0, np.float32),
+        fingerprints=np.empty(0, np.float32),
         history=result.history,
         converged=result.converged,
     )

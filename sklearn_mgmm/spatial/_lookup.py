@@ -23,29 +23,29 @@ class Memory(NamedTuple):
     """What a fit remembers of its images."""
 
     lattice: Lattice
-    prints: Array  # (n_pixels,), in order of cell
+    fingerprints: Array  # (n_pixels,), in order of cell
     proportions: Array  # (n_components, n_pixels), in order of row
 
     def compare(
-        self, cells: Array, prints: Array, image: int | Array
+        self, cells: Array, fingerprints: Array, image: int | Array
     ) -> tuple[Array, Array]:
         """Return the fitted pixel in each cell, or -1, and whether its values agree."""
         places = self.lattice.find(cells + image * self.lattice.strides[-1])
-        known = self.prints[places]
-        close = np.abs(prints - known) <= _SAME * (1 + np.abs(known))
+        known = self.fingerprints[places]
+        close = np.abs(fingerprints - known) <= _SAME * (1 + np.abs(known))
         return places, close & (places >= 0)
 
-    def find_image(self, cells: Array, prints: Array, guess: int) -> int | None:
+    def find_image(self, cells: Array, fingerprints: Array, guess: int) -> int | None:
         """Return a fitted image that has no other values in any of these cells.
 
         Of several, it is the one with most pixels in common, or else ``guess``.
         """
         images = np.arange(self.lattice.n_images)
         probe = spread(len(cells), _PROBE_SIZE)
-        places, same = self.compare(cells[probe], prints[probe], images[:, None])
+        places, same = self.compare(cells[probe], fingerprints[probe], images[:, None])
         order = np.lexsort([images != guess, -same.sum(axis=1)])
         for image in order[(same == (places >= 0)).all(axis=1)[order]]:
-            places, same = self.compare(cells, prints, image)
+            places, same = self.compare(cells, fingerprints, image)
             if np.array_equal(same, places >= 0):
                 return int(image)
         return None

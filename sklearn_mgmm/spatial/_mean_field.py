@@ -37,6 +37,9 @@ RULED_OUT = -1e20
 _ADAPT_TOL, _ADAPT_ITERATIONS, _ADAPT_MARGIN = 1e-3, 30, 0.85
 # That residual is blurred at this radius in pixels, to leave the bias and no noise.
 _RESIDUAL_RADIUS = 2.5
+# Under too low a gain, spare classes fit the noise. So the residual grows as this power
+# of the noise's variance over the classes'. Chosen on dim phantoms and partial ones.
+_NARROWNESS_POWER = 0.25
 
 
 class Parameters(NamedTuple):
@@ -199,6 +202,7 @@ class Inference(NamedTuple):
         weights = pixel_weights(u, sample.graph)
         smooth = coarse_view(as_maps(sample.Z), sample.graph, u, self.n_jobs).T
         positions, means = sample.positions, self.classes.means
+        variance = np.einsum("k,kii->", self.classes.weights, self.classes.covariances)
         blur = Blur(sample.graph, _RESIDUAL_RADIUS, u, self.n_jobs)
 
         def solve(
@@ -214,8 +218,10 @@ class Inference(NamedTuple):
             # Likelihood would favour a low gain wherever this image has less noise.
             gains, offsets = field.evaluate(positions)
             fitted = gains * means[result.expectation[1].argmax(axis=0)] + offsets
-            errors = blur.mean(as_maps(sample.Z - fitted))
-            return field, np.sqrt(weights @ (errors**2).sum(axis=0))
+            errors = sample.Z - fitted
+            bias = np.sqrt(weights @ (blur.mean(as_maps(errors)) ** 2).sum(axis=0))
+            squares = np.average((errors / gains) ** 2, axis=0, weights=weights).sum()
+            return field, bias * max(squares / variance, 1) ** _NARROWNESS_POWER
 
         best, least = solve(flat, 1.0, np.zeros(means.shape[1]), self.test_shading)
         if len(positions) < PIXELS_PER_TERM * flat.coefficients.shape[2]:

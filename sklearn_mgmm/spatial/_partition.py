@@ -120,7 +120,7 @@ def partition(
     clusters = _cluster(view, most + _SPARE_CLUSTERS, seed)
     statistics, plain = (_statistics(maps, clusters, weights) for maps in (view, raw))
     counts, means, variances = _moments(statistics)
-    contacts = _contacts(clusters, graph)
+    contacts, sizes = _contacts(clusters, graph), np.bincount(clusters)
     # Copies of the means stand for the pixels when k-means polishes a merger.
     copies = means.repeat(np.ceil(_POLISH_SIZE * counts / counts.sum()).astype(int), 0)
 
@@ -135,17 +135,19 @@ def partition(
         residuals = np.average(np.sqrt(squares), axis=1, weights=counts)
         borders = contacts[groups[:, None] != groups].sum()
         # The logarithm allows for neighbours that have several borders between them.
-        cost, blunt = np.log(residuals * (1e-6 - np.log1p(-borders)))
+        cost, floored = np.log(residuals * (1e-6 - np.log1p(-borders)))
         shares, separations = _separations(statistics, groups)
         prior = _prior(shares, separations, _separations(plain, groups)[1])
+        if np.bincount(groups, sizes)[groups].min() < 2:
+            prior = -np.inf  # One pixel is no class.
         if len(shares) == 2:
             # One class has no borders. It ties with two that are only just distinct.
-            one_class = blunt + np.log(separations.min() / _DISTINCT)
+            one_class = floored + np.log(separations.min() / _DISTINCT)
         elif len(shares) == len(merged):
             # k-means evens out the sizes of classes, and EM cannot undo that.
             groups = np.unique(vq.vq(means, rough)[0], return_inverse=True)[1]
         if groups.any():
-            found[groups.max() + 1] = Partition(clusters, groups, cost, -blunt, prior)
+            found[groups.max() + 1] = Partition(clusters, groups, cost, -floored, prior)
     if one_class is None:
         return {}
     return {k: p._replace(merit=p.merit + one_class) for k, p in found.items()}

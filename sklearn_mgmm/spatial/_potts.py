@@ -21,7 +21,7 @@ _MAX_RADIUS, _MAX_RADIUS_IN_VOLUME = 2.0, 0.55
 _GRAIN_FACTOR = 0.6
 # This weight of imaginary neighbours keeps an isolated pixel near the global weights.
 _PSEUDO_COUNT = 0.1
-# When log-densities are pooled, no pixel speaks against a class by more than this.
+# When log-densities are pooled, no pixel lowers that of a class by more than this.
 _POOLED_NATS = 4.6
 _SWEEPS = 3
 # An update keeps this share of the old responsibilities. All pixels move at once, so

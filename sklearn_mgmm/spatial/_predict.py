@@ -42,7 +42,7 @@ class Predictor(NamedTuple):
         return X[:, feature_columns(X.shape[1], self.coords)]
 
     def prepare(self, X: Array, *, scoring: bool) -> Rows:
-        """Find the proportions. For ``scoring``, no new row has a say in its own."""
+        """Find the proportions. For ``scoring``, no new row informs its own."""
         weights = self.inference.classes.weights
         proportions = np.broadcast_to(weights[:, None], (len(weights), len(X)))
         Z = self.projection.apply(self.features(X))
@@ -52,7 +52,7 @@ class Predictor(NamedTuple):
         try:
             lattice = read_lattice(X, self.coords)
         except NotALatticeError as reason:
-            if not self._jumble(X, out, scoring):
+            if not self._match_unordered(X, out, scoring):
                 warnings.warn(
                     f"X is not part of the fitted image, and not another image: "
                     f"{reason}. Its rows get the global weights, as in an ordinary "
@@ -71,10 +71,14 @@ class Predictor(NamedTuple):
         return out
 
     def shading(self, X: Array) -> Shading:
-        """Fit the field of the one image that X samples."""
+        """Return the field of the one image that X samples, fitted or new."""
         lattice = read_lattice(X, self.coords)
         if lattice.n_images > 1:
             raise NotALatticeError("positions repeat")
+        if self.memory and (cells := self.memory.lattice.locate(X)) is not None:
+            fingerprints = fingerprint(self.projection.apply(self.features(X)))
+            if (image := self.memory.find_image(cells, fingerprints, 0)) is not None:
+                return self.fields[image]
         graph = build_graph(lattice.cells, lattice, self.inference.spacing)
         Z = self._clean(X[lattice.rows], graph)[0]
         return self._fit_shading(Z, lattice.cells, lattice)
@@ -118,14 +122,14 @@ class Predictor(NamedTuple):
             np.empty(len(Z)),
         )
         black = checkerboard(cells, lattice)
-        for hidden in black, ~black:
-            shading, even, own = field(~hidden), clean.copy(), Z[hidden]
+        for held_out in black, ~black:
+            shading, even, own = field(~held_out), clean.copy(), Z[held_out]
             shading.remove(even, positions)
-            log_jacobians = shading.remove(own, positions[hidden])
-            maps = inference.log_densities(even) * ~hidden
-            u = inference.edge_weights(even, graph, ~hidden)
-            proportions = inference.proportions(maps, graph, u)[:, hidden]
-            _put(out, hidden, Rows(own, proportions, log_jacobians))
+            log_jacobians = shading.remove(own, positions[held_out])
+            maps = inference.log_densities(even) * ~held_out
+            u = inference.edge_weights(even, graph, ~held_out)
+            proportions = inference.proportions(maps, graph, u)[:, held_out]
+            _put(out, held_out, Rows(own, proportions, log_jacobians))
         return out
 
     def _part_of_fit(
@@ -135,10 +139,10 @@ class Predictor(NamedTuple):
         memory = self.memory
         if memory is None or (cells := memory.lattice.locate(X)) is None:
             return None
-        prints = fingerprint(Z)
-        if (image := memory.find_image(cells, prints, guess)) is None:
+        fingerprints = fingerprint(Z)
+        if (image := memory.find_image(cells, fingerprints, guess)) is None:
             return None
-        places = memory.compare(cells, prints, image)[0]
+        places = memory.compare(cells, fingerprints, image)[0]
         log_jacobians = self.fields[image].remove(Z, X[:, self.coords])
         proportions = memory.proportions_at(places)
         if (new := places < 0).any():
@@ -146,17 +150,19 @@ class Predictor(NamedTuple):
             proportions[:, new] = found
         return Rows(Z, proportions, log_jacobians)
 
-    def _jumble(self, X: Array, out: Rows, scoring: bool) -> bool:
+    def _match_unordered(self, X: Array, out: Rows, scoring: bool) -> bool:
         """Try rows that make no image as parts of the fitted ones, in any order."""
         memory = self.memory
         if memory is None or (cells := memory.lattice.locate(X)) is None:
             return False
-        prints, images = fingerprint(out.Z), np.full(len(X), -1)
-        if (only := memory.find_image(cells, prints, 0)) is not None:
+        fingerprints, images = fingerprint(out.Z), np.full(len(X), -1)
+        if (only := memory.find_image(cells, fingerprints, 0)) is not None:
             images[:] = only
         for image in range(memory.lattice.n_images):
             left = np.flatnonzero(images < 0)
-            images[left[memory.compare(cells[left], prints[left], image)[1]]] = image
+            images[left[memory.compare(cells[left], fingerprints[left], image)[1]]] = (
+                image
+            )
         if images.min() < 0:
             return False
         for image in np.unique(images):
@@ -189,7 +195,7 @@ def _fill_in(
     )
     values = np.zeros((len(union), Z.shape[1]))
     values[new] = Z
-    # The values of the fitted pixels are not kept, so their proportions speak for them.
+    # The values of the fitted pixels are not kept, so their proportions stand in.
     known = np.log(memory.proportions_at(stretch) + FLOOR)
     black = checkerboard(cells, lattice)
     result = np.empty((len(known), len(cells)), np.float32)
@@ -223,7 +229,7 @@ def label_rows(
     return np.concatenate(over_pixels(run, proportions.shape, n_jobs))
 
 
-def weigh_rows(
+def row_posteriors(
     Z: Array,
     classes: Gaussians,
     proportions: Array,
@@ -270,7 +276,7 @@ def draw_rows(
     X = np.empty((n_samples, len(model.coords) + len(projection.center)))
     proportions, images = classes.weights[:, None], np.empty(0, np.intp)
     if memory is not None:
-        places = rng.integers(len(memory.prints), size=n_samples)
+        places = rng.integers(len(memory.fingerprints), size=n_samples)
         cells = memory.lattice.cells[places]
         X[:, model.coords] = memory.lattice.positions(cells)
         proportions = memory.proportions_at(places)

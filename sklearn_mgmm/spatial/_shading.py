@@ -22,8 +22,8 @@ USUAL_DEGREE, MAX_DEGREE = 2, 6
 # for each coefficient and pixel. Evenly lit alloys reach 0.03, and T1 volumes 0.1.
 _LEAST_SHARE, _SHARE_PER_TERM = 0.05, 8.0
 # Draws the gain to 1 where too little contrast tells it from the offset. It is in units
-# of the features' variance.
-_GAIN_RIDGE = 0.05
+# of the features' variance. With less, a refit changed a tenth of a T1 volume's labels.
+_GAIN_RIDGE = 0.2
 # The gain stays within the first factor of the exposure, and that within the second of
 # 1. Where a polynomial dips further, it would only amplify the noise.
 _GAIN_LIMIT, _EXPOSURE_LIMIT = 2.0, 16.0

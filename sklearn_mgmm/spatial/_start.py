@@ -23,6 +23,9 @@ _NUMBERS_TRIED = 10
 # variance for each axis. Noise with a grain of 1.5 pixels keeps up to 0.45.
 # It is then one class unless more have this merit, which noise reaches by chance.
 _NOISE_SHARE, _CHANCE_MERIT = 0.53, 0.2
+# Without a tail of this share at each end, the values have some width. A gross outlier
+# lies this many widths away. Chosen on phantoms and nuclei with a saturated speck.
+_TAIL, _GROSS = 0.01, 25
 # Two classes differ only in spread if their squared Mahalanobis distance is below the
 # first, and their covariances add the second to their Bhattacharyya distance.
 _SAME_MEAN, _OTHER_SPREAD = 0.5, 0.03
@@ -44,7 +47,28 @@ class Start(NamedTuple):
 def find_start(
     sample: Sample, noise: Array, most: int, seeds: Array | None, settings: Settings
 ) -> Start:
-    """Find up to ``most`` classes: as many as possible if their number was given."""
+    """Find up to ``most`` classes: as many as possible if their number was given.
+
+    Beside a saturated speck all else looks alike, so it gets a class beforehand.
+    """
+    low, middle, high = np.quantile(sample.Z, [_TAIL, 0.5, 1 - _TAIL], axis=0)
+    reach = np.where(high > low, _GROSS * (high - low), np.inf)
+    gross = (abs(sample.Z - middle) > reach).any(axis=1)
+    if most == 1 or not gross.any():
+        return _search(sample, noise, most, seeds, settings)
+    rest = sample._replace(Z=np.where(gross[:, None], middle, sample.Z))
+    start = _search(rest, noise, most - 1, seeds, settings)
+    labels = np.where(gross, start.labels.max() + 1, start.labels)
+    return start._replace(
+        Z=sample.corrected(start.fields)[0],
+        labels=np.unique(labels, return_inverse=True)[1],
+    )
+
+
+def _search(
+    sample: Sample, noise: Array, most: int, seeds: Array | None, settings: Settings
+) -> Start:
+    """Partition each view of the sample, and return the best partition."""
     graph, n_jobs = sample.graph, settings.n_jobs
 
     def partition(view: Array, raw: Array, weights: Array) -> Partitions:

@@ -207,3 +207,10 @@ def test_the_spatial_model_leaves_no_seams(shape):
     lazy, whole = segmenter.predict([da.from_array(image, 25), image])
     assert lazy.npartitions > 1
     assert np.mean(lazy.compute() == whole) > 0.999
+
+
+def test_a_model_of_one_plane_labels_the_volume():
+    volume, truth = make_phantom((6, 48, 48), 3, noise=0.3, blur=4, random_state=0)
+    model, features = StudentTSVGMM(3, random_state=0), ImageFeatures(channel_axis=None)
+    segmenter = MixtureSegmenter(model, features, shared=True).fit([volume[:1]])
+    assert np.mean(segmenter.predict([volume])[0] == truth) > 0.97

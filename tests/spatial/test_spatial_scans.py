@@ -71,9 +71,10 @@ def test_mere_noise_is_one_class(shape, grain):
     assert StudentTSVGMM(random_state=0).fit(X).n_components_ == 1
 
 
-def test_classes_that_differ_only_in_spread():
+@pytest.mark.parametrize("n_bands", [2, 7])
+def test_classes_that_differ_only_in_spread(n_bands):
     truth = scene(2, blur=10)[1]
-    noise = white((*truth.shape, 2)) * (1 + 3 * truth[..., None])
+    noise = white((*truth.shape, n_bands)) * (1 + 3 * truth[..., None])
     model = fit(noise, 2)
     assert model.covariance_type_ == "full"
     assert max(right(model, truth), right(model, 1 - truth)) > 0.95
@@ -214,3 +215,38 @@ def test_a_tile_with_few_of_the_classes_keeps_their_numbers(present):
     truth = np.array(present)[scene(len(present), seed=8)[1]]
     labels = model.predict(rows(truth + 0.3 * white(truth.shape)))
     assert np.mean(labels == truth.ravel()) > 0.98
+
+
+@pytest.mark.parametrize("speck", [np.s_[5:7, 5:7], np.s_[50:56, 50:56], np.s_[:, 9]])
+@pytest.mark.parametrize("k", ["auto", 4])
+def test_a_saturated_speck_leaves_the_other_classes_apart(speck, k):
+    image, truth = make_phantom((128, 128), 3, noise=0.2, random_state=0)
+    image = 100 * image + 500
+    image[speck], truth[speck] = 65535, 3
+    assert right(fit(image, k), truth) > 0.99
+
+
+def test_one_pixel_is_no_class():
+    disc = np.hypot(*np.mgrid[-50:50, -50:50]) < 30
+    image = 40 + 100 * disc + 5 * white(disc.shape)
+    image[5, 5] = 255
+    assert fit(image).n_components_ == 2
+
+
+@pytest.mark.parametrize("grain", [0, 1])
+def test_an_image_with_two_of_four_classes_keeps_their_numbers(grain):
+    def phantom(size, k, seed):
+        truth = make_phantom((size, size), k, random_state=seed)[1]
+        noise = ndimage.gaussian_filter(white(truth.shape, seed), grain)
+        return truth + 0.3 * noise / noise.std(), truth.ravel()
+
+    model = fit(phantom(128, 4, 0)[0], 4)
+    for seed in range(1, 7):
+        (image, truth), shift = phantom(96, 2, seed), seed % 3
+        assert np.mean(model.predict(rows(image + shift)) == truth + shift) > 0.98
+
+
+def test_adapting_to_the_fitted_image_keeps_its_shading():
+    X = rows(data.page())
+    model = StudentTSVGMM(2, random_state=0).fit(X)
+    assert_array_equal(model.adapt(X[: len(X) // 8]).predict(X), model.labels_)
