@@ -66,7 +66,8 @@ def tables():
 @pytest.mark.parametrize("name", tables())
 def test_clusters_of_any_shape_are_found(name):
     X, y = tables()[name]
-    assert ari(y, fit(X).labels_) > 0.95
+    fits = [MGMMClustering(random_state=seed).fit_predict(X) for seed in range(3)]
+    assert np.median([ari(y, labels) for labels in fits]) > 0.95
 
 
 @pytest.mark.parametrize("draw", ["standard_normal", "lognormal", "laplace", "uniform"])
