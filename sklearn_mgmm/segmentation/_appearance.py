@@ -35,6 +35,9 @@ _VARIANCES = {
     "skew": 0.3,
     "angle": 1.3,
 }
+# A drawing has no shading to allow for. The colours' variances fall to this share as
+# the mean roughness falls below _CLEAN_ROUGHNESS, far less than a photograph has.
+_CLEAN_SHARE, _CLEAN_ROUGHNESS = 0.01, 0.01
 # An edge's gradient is divided by this power of the gradient around it.
 _SUPPRESSION = 0.6
 
@@ -48,6 +51,7 @@ class Measures(NamedTuple):
     variances: Array  # (c + 6,), the measurement variance of each appearance feature
     texture: Array  # (3, H / 2, W / 2): roughness, and two planes of orientation
     texture_edges: Array  # (1, H / 2, W / 2)
+    cleanness: float  # near 1 in a drawing, and 0 in a photograph
 
 
 def measure(planes: Array) -> Measures:
@@ -82,6 +86,8 @@ def measure(planes: Array) -> Measures:
     }
     appearance = np.array([plane for group in features.values() for plane in group])
     variances = np.array([_VARIANCES[key] for key in features for _ in features[key]])
+    cleanness = float(np.exp(-roughness.mean() / _CLEAN_ROUGHNESS))
+    variances[: len(colors)] *= 1 - (1 - _CLEAN_SHARE) * cleanness
 
     gradient = np.sqrt(squares[0] + chroma_squares)
     # The gradient of the logarithm, added in, keeps the edges that lie in shadow.
@@ -97,7 +103,15 @@ def measure(planes: Array) -> Measures:
     texture = np.array([_TEXTURE_UNIT * roughness, *angle])
     changes = _gradients(_blur(texture, _SURROUND_WIDTH / 2))
     texture_edges = np.sqrt(np.square(changes).sum(axis=(0, 1)))[None]
-    return Measures(colors, edges, appearance, variances, texture, texture_edges)
+    return Measures(
+        colors,
+        edges,
+        appearance,
+        variances,
+        texture,
+        texture_edges,
+        cleanness=cleanness,
+    )
 
 
 def _log_lightness(lightness: Array) -> Array:

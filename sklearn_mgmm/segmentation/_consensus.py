@@ -38,6 +38,10 @@ from sklearn_mgmm.segmentation._working import (
 
 # The leaves of each tree. The first draws the borders; the others see the image halved.
 _N_LEAVES = (120, 60, 60, 60)
+# In a drawing, a split across the principal axis can leave two flat tones in one leaf,
+# so the first tree also tries the most bimodal column. That makes slivers along edges,
+# so the weight against specks rises by this much. Chosen on synthetic drawings.
+_CLEAN_SPECK = 0.6
 # The trees see this many components of the user's features, of this size in Lab units.
 _N_TREE_FEATURES, _FEATURE_UNIT = 3, 10.0
 # A pixel of an icon counts as at most this many, or its noise would make regions.
@@ -63,6 +67,9 @@ _WEIGHTS = CostWeights(
 _CUE_WEIGHTS = np.array([2.1, 1.25, 0.4, 0.6, 1.8])
 # Levels are averaged as exp(level / _SOFTNESS): between their mean and their greatest.
 _SOFTNESS = 3.0
+# Another tree's level counts as at most this far above the first's. At half resolution
+# a sliver beside an edge may be matched across it, and get the level of that edge.
+_MOST_DISSENT = 5.0
 
 # The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
 _CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.25, 0.4, 30
@@ -84,10 +91,10 @@ def build_hierarchy(
     if not valid.any():
         empty = np.full(valid.shape, -1, np.int32)
         return RegionHierarchy(empty, np.empty((0, 2), np.intp), np.empty(0))
-    maps, graphs = _build_graphs(colors, valid, features, seed, n_jobs)
+    maps, graphs, weights = _build_graphs(colors, valid, features, seed, n_jobs)
     superpixels, graph = maps[0], graphs[0]
     matches = [best_matches(superpixels, other) for other in maps[1:]]
-    merges, levels = _merge_by_consensus(graphs, matches)
+    merges, levels = _merge_by_consensus(graphs, matches, weights)
     scales = np.exp(levels - _default_level(graph, levels))
     superpixels[~valid] = -1
     means = graph.statistics[:, 0, 1:] / graph.statistics[:, 0, :1]
@@ -97,8 +104,11 @@ def build_hierarchy(
 
 def _build_graphs(
     colors: Array, valid: Array, features: Array, seed: int, n_jobs: int | None
-) -> tuple[list[Array], list[RegionGraph]]:
-    """Return each tree's superpixels, the first at full resolution, and their graph."""
+) -> tuple[list[Array], list[RegionGraph], CostWeights]:
+    """Return each tree's superpixels, their graphs, and the weights to merge them by.
+
+    The first tree's are at full resolution.
+    """
     normalize(colors, valid)
     planes, seen = working_copy(colors, valid)
     measures = measure(planes)
@@ -111,7 +121,8 @@ def _build_graphs(
     def draw_finely() -> Array:
         roughness = measures.texture[0]
         columns = [*measures.colors, *resize([roughness, *leading], seen.shape)]
-        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed)
+        n_init = 1 + round(measures.cleanness)
+        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed, n_init)
         # These superpixels grow in the original image, which places borders exactly.
         zoom = float(np.sqrt(valid.size / seen.size))
         window = 2 * int(zoom / 2) + 1
@@ -128,7 +139,9 @@ def _build_graphs(
 
     maps = thread_map(draw, range(len(_N_LEAVES)), n_jobs)
     area = min(WORKING_AREA, _MOST_PER_PIXEL * valid.size)
-    return maps, thread_map(partial(_describe, measures, features, area), maps, n_jobs)
+    graphs = thread_map(partial(_describe, measures, features, area), maps, n_jobs)
+    speck = _WEIGHTS.speck + _CLEAN_SPECK * measures.cleanness
+    return maps, graphs, _WEIGHTS._replace(speck=speck)
 
 
 def _describe(
@@ -156,7 +169,7 @@ def _describe(
 
 
 def _merge_by_consensus(
-    graphs: list[RegionGraph], matches: list[Array]
+    graphs: list[RegionGraph], matches: list[Array], weights: CostWeights
 ) -> tuple[Array, Array]:
     """Merge every graph, and then the first again: half by cost, half by those levels.
 
@@ -164,20 +177,21 @@ def _merge_by_consensus(
     ``matches`` name, in each later graph, the counterparts of the first's superpixels.
     """
     # The user's features judge whole regions best, so they wait for the last run.
-    first, weights = graphs[0], _WEIGHTS._replace(features=0.0)
+    first, plain = graphs[0], weights._replace(features=0.0)
 
     def levels_between(graph: RegionGraph, pairs: Array) -> Array:
-        merged = merge_superpixels(graph, weights, _CUE_WEIGHTS)
+        merged = merge_superpixels(graph, plain, _CUE_WEIGHTS)
         levels = joining_levels(*merged, pairs, len(graph.statistics))
         # A mask can leave a superpixel without a counterpart, or cut two apart.
         return np.where((pairs >= 0).all(axis=1) & (levels < np.inf), levels, np.nan)
 
     counterparts = [first.pairs, *(match[first.pairs] for match in matches)]
     levels = np.array(list(map(levels_between, graphs, counterparts)))
+    levels = np.minimum(levels, levels[0] + _MOST_DISSENT)
     consensus = np.nanmean(np.exp(levels / _SOFTNESS), axis=0)
     merges, sums = merge_superpixels(
         first._replace(cues=np.column_stack([first.cues, consensus])),
-        _WEIGHTS,
+        weights,
         np.append(_CUE_WEIGHTS, _SOFTNESS),
     )
     return merges, sums / 2

@@ -25,7 +25,9 @@ _COLOR_COST = 2.5
 _N_PRIORITIES, _PRIORITIES_A_PIXEL = 256, 4
 
 
-def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Array:
+def leaf_map(
+    planes: list[Array], valid: Array, n_leaves: int, seed: int, n_init: int = 1
+) -> Array:
     """Fit a quick tree to position and planes, and label valid pixels from 1."""
     columns = np.array([*np.indices(valid.shape, np.float32), *planes], np.float32)
     columns, pixels = columns.reshape(len(columns), -1), np.flatnonzero(valid)
@@ -38,7 +40,7 @@ def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Arr
         max_leaf_nodes=max(size // _PIXELS_PER_LEAF, 2),
         refine=False,
         measurement_variance=variances,
-        n_init=1,
+        n_init=n_init,
         n_sweeps=2,
         random_state=seed,
     )

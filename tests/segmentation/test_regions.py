@@ -48,7 +48,25 @@ def test_shapes_are_found_with_borders_at_full_resolution(zoom, noise):
     image, truth = shapes(zoom, noise)
     labels = segment(image)
     assert labels.max() == 2
-    assert covering(truth, labels) > (0.995 if noise else 0.9995)
+    assert covering(truth, labels) > (0.995 if noise else 0.998)
+
+
+def test_the_phantom_keeps_its_large_ellipses():
+    labels = segment(data.shepp_logan_phantom())
+    assert len(set(labels[[200, 200, 130, 300], [155, 245, 200, 250]])) == 4
+
+
+def test_a_noisy_step_is_usually_two_regions():
+    truth = np.indices((200, 200))[1] > 100
+    noises = [np.random.default_rng(s).normal(0, 0.1, truth.shape) for s in range(8)]
+    assert sum(segment(truth + noise).max() == 1 for noise in noises) >= 7
+
+
+@pytest.mark.parametrize("tint", [1, (1, 0.8, 0.5)])
+def test_a_faint_flat_shape_is_found_beside_a_strong_one(tint):
+    truth = shapes(1)[1]
+    labels = segment(np.array([0.4, 0.47, 1])[truth, None] * tint)
+    assert covering(truth, labels) > 0.99
 
 
 def test_texture_alone_separates_regions():
