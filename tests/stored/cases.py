@@ -9,12 +9,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import tifffile
+from nibabel import Nifti1Image
 from skimage.data import coffee
-from sklearn.datasets import make_blobs
+from sklearn.datasets import make_blobs, make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import sklearn_mgmm as mgmm
+from sklearn_mgmm import io
 from sklearn_mgmm.datasets import make_moving_layers, make_phantom
 from sklearn_mgmm.metrics import get_scorer
 
@@ -26,7 +29,25 @@ def make_inputs():
     volume[:3, :4] = np.nan
     table = make_blobs(300, 3, centers=4, random_state=2)[0]
     features = mgmm.ImageFeatures(channel_axis=None)
+    rng = np.random.default_rng(0)
+    light = np.linspace(0.6, 1.4, 48)
+    sharp = truth + rng.normal(0, 0.15, truth.shape)
+    hot = sharp.copy()
+    hot[5, 5] = 65535
+    cube = rng.normal(size=(20, 24, 12)) + 2 * truth[::2, ::2, None]
+    seeds = np.full(truth.shape, -1)
+    seeds[::4, ::4] = np.array([7, 2, 7])[truth[::4, ::4]]
+    far = table.copy()
+    far[0, 0] = 9999
     return {
+        "gaps": np.where(rng.random(table.shape) < 0.1, np.nan, table),
+        "far": far,
+        "moons": make_moons(400, noise=0.05, random_state=0)[0],
+        "seeds": seeds,
+        "shaded_rows": features.fit_transform([(sharp + 2) * light]),
+        "hot_rows": features.fit_transform([hot]),
+        "two_images": features.fit_transform([image[:24], other[:20]]),
+        "cube_rows": mgmm.ImageFeatures(channel_axis=-1).fit_transform([cube]),
         "table": table,
         "padded": np.insert(table, 1, 7.0, axis=1),
         "image": image,
@@ -69,12 +90,34 @@ def make_objects(data):
         "stereo_features": (mgmm.StereoFeatures(), "pair"),
         "mixture_segmenter": (mgmm.MixtureSegmenter(spatial(3)), "image"),
         "region_segmenter": (mgmm.RegionSegmenter(4), "photo"),
+        "image_features": (mgmm.ImageFeatures(texture="contrast"), "deep"),
+        "tree_gaps": (tree(), "gaps"),
+        "tree_outliers": (tree(), "far"),
+        "tree_tied": (tree(n_components=3, covariance_type="tied"), "table"),
+        "clustering": (mgmm.MGMMClustering(random_state=0), "moons"),
+        "clustering_gaps": (mgmm.MGMMClustering(3, random_state=0), "gaps"),
+        "spatial_shaded": (spatial(3), "shaded_rows"),
+        "spatial_flat": (spatial(3, shading=False, smoothing=1.0), "rows"),
+        "spatial_hot": (spatial(3), "hot_rows"),
+        "spatial_two_images": (spatial(3), "two_images"),
+        "spatial_bands": (spatial(3), "cube_rows"),
+        "spatial_student_paper": (spatial(3, init_params="kmeans"), "rows"),
+        "shared_segmenter": (mgmm.MixtureSegmenter(spatial(3), shared=True), "image"),
     }
     objects = {
         name: (estimator.fit(as_input(data, key)), key)
         for name, (estimator, key) in unfitted.items()
     }
     objects["tree_cut"] = objects["tree"][0].cut(max_leaf_nodes=2), "table"
+    stream = tree()
+    for batch in np.array_split(data["table"], 3):
+        stream.partial_fit(batch)
+    objects["tree_stream"] = stream, "table"
+    objects["clustering_cut"] = objects["clustering"][0].cut(4), "moons"
+    objects["spatial_seeds"] = spatial().fit(data["rows"], seeds=data["seeds"]), "rows"
+    shaded = objects["spatial_shaded"][0]
+    objects["spatial_adapted"] = shaded.adapt(data["shaded_rows"]), "shaded_rows"
+    objects["paper_unfitted"] = spatial(3, init_params="kmeans"), ""
     objects["tree_unfitted"] = tree(max_leaf_nodes=3), ""
     objects["spatial_unfitted"] = spatial(3), ""
     objects["hierarchy"] = mgmm.RegionSegmenter().hierarchy(data["photo"]), ""
@@ -112,7 +155,42 @@ def answers(name, stored, key, data):
         found["image"] = stored.to_image(stored.labels_)
         found["proportions"] = stored.proportion_maps()
         found["edges"] = stored.edge_maps()
+    if name in ("spatial_shaded", "spatial_two_images"):
+        found["shading"] = stored.shading_map()
+    if name == "tree_gaps":
+        found["imputed"] = stored.impute(data[key])
     return found
+
+
+def record_label_files(folder, data):
+    """Write labels in each format, with and without the geometry of a source."""
+    plane = np.where(data["seeds"] == 7, -1, 300 * data["truth"])
+    volume = np.array([plane, plane[::-1]])
+    np.savez_compressed(folder / "labels.npz", plane=plane, volume=volume)
+    for suffix in "png", "tif", "nii.gz":
+        io.write_labels(folder / f"plane.labels.{suffix}", plane)
+    io.write_labels(folder / "volume.labels.tif", volume)
+
+    scan = folder / "source.nii.gz"
+    Nifti1Image(np.uint8(volume > 0), np.diag([3, 0.5, 0.5, 1])).to_filename(scan)
+    io.write_labels(folder / "scan.labels.nii.gz", volume, like=scan)
+    scan.unlink()
+
+    source = folder / "source.tif"
+    metadata = {"axes": "ZYX", "spacing": 3.0, "unit": "um"}
+    tifffile.imwrite(
+        source, np.uint8(volume > 0), imagej=True, resolution=(2, 2), metadata=metadata
+    )
+    io.write_labels(folder / "stack.labels.tif", volume, like=source)
+    utm = (1, 1, 0, 3, 1024, 0, 1, 1, 1025, 0, 1, 1, 3072, 0, 1, 32633)
+    tags = [
+        (33550, "d", 3, (10.0, 10.0, 0.0)),
+        (33922, "d", 6, (0.0, 0.0, 0.0, 5e5, 4e6, 0.0)),
+        (34735, "H", len(utm), utm),
+    ]
+    tifffile.imwrite(source, np.uint8(plane > 0), extratags=tags, metadata=None)
+    io.write_labels(folder / "map.labels.tif", plane, like=source)
+    source.unlink()
 
 
 def record(folder):
@@ -128,6 +206,9 @@ def record(folder):
     results["pipeline_spatial:other"] = objects["pipeline_spatial"][0].predict(
         [data["other"]]
     )
+    brighter = data["other_rows"] * [1, 1, 1.5] + [0, 0, 1]
+    results["spatial:brighter"] = objects["spatial"][0].predict(brighter)
+    record_label_files(folder, data)
     for name, pair in objects.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(pair, protocol=4))
     np.savez_compressed(folder / "inputs.npz", **data)

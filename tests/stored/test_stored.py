@@ -1,4 +1,7 @@
-"""What a released version stored opens whole. ``format_1`` is from version 0.1.0."""
+"""What a released version stored opens whole.
+
+``format_1`` is from version 0.1.0, and ``format_2`` from 0.2.0.
+"""
 
 import copy
 import pickle
@@ -7,41 +10,51 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import answers, as_input
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
-from sklearn_mgmm import MGMMTree
+from sklearn_mgmm import MGMMTree, io
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning"
 )
 
-FOLDER = Path(__file__).parent / "format_1"
-DATA = dict(np.load(FOLDER / "inputs.npz"))
-ANSWERS = dict(np.load(FOLDER / "answers.npz"))
-NAMES = sorted(path.stem for path in FOLDER.glob("*.pickle"))
-ESTIMATORS = [name for name in NAMES if name not in ("hierarchy", "scorer")]
+HERE = Path(__file__).parent
+FORMATS = ["format_1", "format_2"]
+INPUTS = {each: dict(np.load(HERE / each / "inputs.npz")) for each in FORMATS}
+ANSWERS = {each: dict(np.load(HERE / each / "answers.npz")) for each in FORMATS}
+STORED = [(path.parent.name, path.stem) for path in sorted(HERE.glob("*/*.pickle"))]
+ESTIMATORS = [each for each in STORED if each[1] not in ("hierarchy", "scorer")]
 # These learn nothing in fit, so they answer with the method of the day.
 SEGMENTERS = ["mixture_segmenter", "region_segmenter"]
+each_format = pytest.mark.parametrize("version", FORMATS)
 
 
-def load(name):
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+def load(version, name):
+    return pickle.loads((HERE / version / f"{name}.pickle").read_bytes())
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - set(SEGMENTERS)))
+@pytest.mark.parametrize(
+    ("version", "name"), [each for each in STORED if each[1] not in SEGMENTERS]
+)
 @pytest.mark.parametrize("stored_again", [False, True])
-def test_the_answers_are_the_same(name, stored_again):
-    stored, key = load(name)
+def test_the_answers_are_the_same(version, name, stored_again):
+    stored, key = load(version, name)
     if stored_again:
         stored = pickle.loads(pickle.dumps(stored))
-    found = {f"{name}.{q}": a for q, a in answers(name, stored, key, DATA).items()}
-    assert set(found) == {each for each in ANSWERS if each.startswith(f"{name}.")}
+    found = answers(name, stored, key, INPUTS[version])
+    expected = {
+        question.removeprefix(f"{name}."): answer
+        for question, answer in ANSWERS[version].items()
+        if question.startswith(f"{name}.")
+    }
+    assert set(found) == set(expected)
     for question, answer in found.items():
-        assert_allclose(answer, ANSWERS[question], 1e-4, 1e-4, err_msg=question)
+        assert_allclose(answer, expected[question], 1e-4, 1e-4, err_msg=question)
 
 
+@each_format
 @pytest.mark.parametrize(
     ("name", "key"),
     [
@@ -50,39 +63,52 @@ def test_the_answers_are_the_same(name, stored_again):
         ("pipeline_spatial", "other"),
     ],
 )
-def test_another_image_is_labelled_as_well(name, key):
-    truth = DATA["other_truth"].ravel()
-    labels = load(name)[0].predict(as_input(DATA, key))
-    assert np.mean(labels == truth) >= np.mean(ANSWERS[f"{name}:other"] == truth) - 5e-3
+def test_another_image_is_labelled_as_well(version, name, key):
+    truth = INPUTS[version]["other_truth"].ravel()
+    labels = load(version, name)[0].predict(as_input(INPUTS[version], key))
+    before = ANSWERS[version][f"{name}:other"]
+    assert np.mean(labels == truth) >= np.mean(before == truth) - 5e-3
 
 
-def test_the_segmenters_label_as_well():
-    (classes,) = load("mixture_segmenter")[0].predict([DATA["image"]])
-    before = np.mean(ANSWERS["mixture_segmenter.predict"] == DATA["truth"])
-    assert np.mean(classes == DATA["truth"]) >= before - 5e-3
-    (regions,) = load("region_segmenter")[0].predict([DATA["photo"]])
+def test_a_stored_model_still_refits_the_exposure():
+    data = INPUTS["format_2"]
+    truth = data["other_truth"].ravel()
+    brighter = data["other_rows"] * [1, 1, 1.5] + [0, 0, 1]
+    labels = load("format_2", "spatial")[0].predict(brighter)
+    before = ANSWERS["format_2"]["spatial:brighter"]
+    assert np.mean(labels == truth) >= np.mean(before == truth) - 5e-3
+
+
+@each_format
+def test_the_segmenters_label_as_well(version):
+    data = INPUTS[version]
+    (classes,) = load(version, "mixture_segmenter")[0].predict([data["image"]])
+    before = np.mean(ANSWERS[version]["mixture_segmenter.predict"] == data["truth"])
+    assert np.mean(classes == data["truth"]) >= before - 5e-3
+    (regions,) = load(version, "region_segmenter")[0].predict([data["photo"]])
     assert regions.max() == 3
-    before = ANSWERS["region_segmenter.predict"]
+    before = ANSWERS[version]["region_segmenter.predict"]
     assert adjusted_rand_score(before.ravel(), regions.ravel()) > 0.4
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
-def test_an_estimator_has_every_attribute_of_a_new_one(name):
-    stored, key = load(name)
+@pytest.mark.parametrize(("version", "name"), ESTIMATORS)
+def test_an_estimator_has_every_attribute_of_a_new_one(version, name):
+    stored, key = load(version, name)
     fresh = clone(stored)
     assert repr(copy.deepcopy(stored)) == repr(fresh)
     if key:
-        fresh.fit(as_input(DATA, key))
+        fresh.fit(as_input(INPUTS[version], key))
     steps = [[s for _, s in getattr(e, "steps", [("", e)])] for e in (stored, fresh)]
     for old, new in zip(*steps, strict=True):
         if type(old).__module__.startswith("sklearn_mgmm"):
             assert set(vars(old)) | {"labels_"} == set(vars(new)) | {"labels_"}
 
 
+@each_format
 @pytest.mark.parametrize("name", ["tree", "tree_constant_column", "tree_cut"])
-def test_every_method_of_a_tree_works(name):
-    tree, key = load(name)
-    X = DATA[key]
+def test_every_method_of_a_tree_works(version, name):
+    tree, key = load(version, name)
+    X = INPUTS[version][key]
     assert tree.bic(X) > tree.aic(X) > -2 * len(X) * tree.score(X)
     assert_allclose(tree.apply(X), tree.tree_.leaves[tree.predict(X)])
     assert_allclose(tree.sample(9000)[0].mean(axis=0), X.mean(axis=0), atol=0.3)
@@ -101,14 +127,44 @@ def test_every_method_of_a_tree_works(name):
     assert tree.regress(X, [0], [2]).mean() == pytest.approx(X[:, 2].mean(), abs=0.1)
 
 
+def test_a_stored_stream_goes_on():
+    stream, key = load("format_2", "tree_stream")
+    X = INPUTS["format_2"][key]
+    before = stream.predict(X)
+    n_leaves = stream.n_components_
+    stream.partial_fit(X[before == 0] + 100)
+    assert stream.n_components_ == n_leaves + 1
+    assert np.mean(stream.predict(X) == before) > 0.95
+
+
+@each_format
 @pytest.mark.parametrize("name", ["spatial", "spatial_volume", "spatial_table"])
-def test_a_spatial_model_scores_and_samples(name):
-    model, key = load(name)
-    X = DATA[key]
-    assert model.score(X) == pytest.approx(
-        ANSWERS[f"{name}.score_samples"].mean(), 1e-4
-    )
+def test_a_spatial_model_scores_and_samples(version, name):
+    model, key = load(version, name)
+    X = INPUTS[version][key]
+    expected = ANSWERS[version][f"{name}.score_samples"].mean()
+    assert model.score(X) == pytest.approx(expected, 1e-4)
     assert_allclose(model.sample(9000)[0].mean(axis=0), X.mean(axis=0), atol=0.6)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "spacing"),
+    [
+        ("plane.labels.png", "plane", None),
+        ("plane.labels.tif", "plane", None),
+        ("plane.labels.nii.gz", "plane", None),
+        ("volume.labels.tif", "volume", None),
+        ("scan.labels.nii.gz", "volume", (3, 0.5, 0.5)),
+        ("stack.labels.tif", "volume", (3, 0.5, 0.5)),
+        ("map.labels.tif", "plane", (10, 10)),
+    ],
+)
+def test_label_files_keep_their_labels_and_geometry(name, key, spacing):
+    path = HERE / "format_2" / name
+    expected = np.load(HERE / "format_2" / "labels.npz")[key]
+    assert_array_equal(io.read_labels(path), expected)
+    if spacing:
+        assert_allclose(io.read_file(path).spacing, spacing)
 
 
 def test_a_later_format_is_refused():
