@@ -12,6 +12,7 @@ import csv
 from pathlib import Path
 
 import numpy as np
+from sklearn.mixture import GaussianMixture
 from sklearn.preprocessing import scale
 from tqdm import tqdm
 
@@ -20,18 +21,22 @@ from sklearn_mgmm.datasets import load_bsds
 from sklearn_mgmm.metrics import boundary_displacement_error, rand_index
 
 NUMBERS = (3, 5, 7, 10, 15, 20)
+# After a gain of 0.1 nats a pixel, next to no label changes.
+PUBLISHED = {"algorithm": "map_em", "tol": 0.1, "random_state": 0}
 MODELS = {
-    "GMM": {"init_params": "kmeans", "coords": None},
-    "SVGMM": {"init_params": "kmeans", "prior": "gaussian"},
-    "Student-t": {"init_params": "kmeans"},
+    "GMM": None,
+    "SVGMM": {"prior": "gaussian", **PUBLISHED},
+    "Student-t": PUBLISHED,
     "Default": {},
 }
 CONTRASTS = [("Student-t", "GMM"), ("Student-t", "SVGMM"), ("Default", "Student-t")]
 
 
 def label(X, model, n_components):
-    estimator = StudentTSVGMM(n_components, random_state=0, **MODELS[model])
-    return estimator.fit_predict(X[:, 2:] if model == "GMM" else X)
+    if model == "GMM":
+        mixture = GaussianMixture(n_components, random_state=0)
+        return mixture.fit(X[::13, 2:]).predict(X[:, 2:])
+    return StudentTSVGMM(n_components, **MODELS[model]).fit_predict(X)
 
 
 def read_results(path):

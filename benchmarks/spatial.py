@@ -4,7 +4,7 @@ Usage: python benchmarks/spatial.py DATA [--only TABLE ...]
 
 DATA holds ``brain`` (Feng and Tierney 2011), ``nuclei`` (Caicedo et al. 2019),
 ``alloy`` (Stuckner et al. 2022), ``mri`` (IBSR), ``cubes`` (AVIRIS Salinas-A) and
-``bsds`` (Martin et al. 2001). If antspyx is installed, ``atropos`` runs it as a peer.
+``bsds`` (Martin et al. 2001), and eight kinds of image in ``images``.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import gzip
 import time
 from contextlib import ExitStack
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -21,17 +20,16 @@ import nibabel
 import numpy as np
 from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
+from skimage.color import rgb2lab
 from skimage.data import page
 from skimage.filters import threshold_multiotsu, threshold_otsu, threshold_sauvola
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.mixture import GaussianMixture
-from sklearn.preprocessing import scale
 
 from sklearn_mgmm import ImageFeatures, StudentTSVGMM
 from sklearn_mgmm.datasets import load_bsds, make_line_phantom, make_phantom
-from sklearn_mgmm.metrics import boundary_displacement_error, rand_index
 
 SEEDS = range(1000, 1006)
 
@@ -96,6 +94,26 @@ def on_lines(labels, truth):
     return good.mean(), good[truth == 3].mean()
 
 
+def matched_overlap(labels, truth):
+    """Mean intersection over union of the known classes, once they are best matched."""
+    counts = contingency_matrix(labels[truth > 0], truth[truth > 0])
+    overlaps = counts / (counts.sum(0) + counts.sum(1, keepdims=True) - counts)
+    return overlaps[linear_sum_assignment(-overlaps)].sum() / counts.shape[1]
+
+
+def kinds(data):
+    """Map each kind of image to its cases, in Lab if they are in colour."""
+
+    def read(case):
+        is_colour = case.image.shape[2:] == (3,)
+        return Case(rgb2lab(case.image) if is_colour else case.image, case.truth)
+
+    return {
+        folder.name: [read(case) for case in arrays(data, f"images/{folder.name}")]
+        for folder in sorted((data / "images").iterdir())
+    }
+
+
 def arrays(data, folder):
     return [
         Case(f["X"], f["y"]) for f in map(np.load, sorted(data.glob(f"{folder}/*")))
@@ -156,6 +174,24 @@ def of_two_spreads():
         yield Case(np.random.default_rng(seed).normal(0, 1 + 2 * truth), truth)
 
 
+def photon_counts():
+    for seed, (_, truth, _) in zip(SEEDS, phantoms(n_classes=3), strict=True):
+        means = np.array([5, 30, 3000])[truth]
+        yield Case(np.random.default_rng(seed).poisson(means), truth)
+
+
+def specked():
+    for case in phantoms():
+        case.image[5:8, 5:8] = 65535
+        yield case
+
+
+def unordered():
+    for rng in map(np.random.default_rng, SEEDS):
+        truth = rng.choice(3, (96, 96), p=[0.7, 0.2, 0.1])
+        yield Case(rng.normal(truth, 0.2), truth)
+
+
 def tasks(data):
     """Map a name to its cases, its number of classes and its score."""
     sheet = [Case(page(), page() < threshold_sauvola(page(), 25))]
@@ -173,6 +209,9 @@ def tasks(data):
         "Phantom, grain 0.7": (list(grainy(0.7)), 4, accuracy),
         "Phantom, grain 1.5": (list(grainy(1.5)), 4, accuracy),
         "Phantom, hot pixels": (list(hot_phantoms()), 4, accuracy),
+        "Phantom, a saturated speck": (list(specked()), 4, accuracy),
+        "Photon counts of 5, 30 and 3,000": (list(photon_counts()), 3, accuracy),
+        "Classes in no spatial order": (list(unordered()), 3, accuracy),
         "Two tones, 10% flipped": (list(speckled()), 2, accuracy),
         "Two spreads, one mean": (list(of_two_spreads()), 2, accuracy),
         "Line phantom, and its lines": (phantoms(make_line_phantom), 4, on_lines),
@@ -217,6 +256,46 @@ def accuracy_table(data):
         yield name, *(cell(method, *task) for method in (otsu, plain, ours))
 
 
+def kinds_table(data):
+    """Score each kind of image, and whether 95% of its labels hold in a mirror."""
+
+    def kmeans(case, k):
+        known = case.features[case.truth[case.inside] > 0]
+        model = KMeans(k, n_init=5, random_state=0).fit(known[::10])
+        return model.predict(case.features)
+
+    def painted(labels, case):
+        picture = np.full(case.truth.shape, -1)
+        picture[case.inside] = labels
+        return picture
+
+    def measure(method, case):
+        start = time.process_time()
+        labels = method(case, int(case.truth.max()))
+        elapsed = time.process_time() - start
+        mirror = Case(case.image[:, ::-1], case.truth[:, ::-1])
+        other = painted(method(mirror, int(case.truth.max())), mirror)[:, ::-1]
+        holds = accuracy(other[case.inside], labels) >= 0.95
+        return matched_overlap(labels, case.truth[case.inside]), holds, elapsed
+
+    methods = {
+        "k-means": kmeans,
+        "Ours": ours,
+        "Ours, K found": lambda case, _: ours(case, "auto"),
+    }
+    ours(phantoms()[0], 4)  # to load the compiled code
+    yield "Kind", *methods
+    rows = []
+    for kind, cases in kinds(data).items():
+        found = np.array([[measure(m, c) for m in methods.values()] for c in cases])
+        rows.append(found.mean(axis=0) * [1, 1, len(cases)])
+        yield f"{kind}, {len(cases)}", *(f"{s:.2f}" for s in rows[-1][:, 0])
+    scores, holds, times = np.mean(rows, axis=0).T
+    yield "Mean", *(f"{s:.3f}" for s in scores)
+    yield "Holds in a mirror", *(f"{s:.0%}" for s in holds)
+    yield "Time", *(f"{s / times[0]:.1f}×" for s in times)
+
+
 def without(*replacements, **parameters):
     """Return the method with parameters set, and constants of the package replaced."""
 
@@ -231,22 +310,31 @@ def without(*replacements, **parameters):
 
 def ablation_table(data):
     """Turn each stage off in turn, on up to four images of each kind of work."""
+
+    def ones(own, *_):
+        return np.ones(len(own))
+
     stages = {
         "Hot pixels": without(("_features._BULK", 1.0)),
         "Speckle": without(("_features._SPECKLE_FACTOR", 0)),
+        "One scale": without(("_features._LEAST_SPREAD", 1.0)),
+        "Fisher weights": without(("_features._fisher_ratios", ones)),
         "Band reduction": without(("_features.MAX_DIMENSIONS", 256)),
+        "Shorter tails": without(("_sample._TAIL", 0.0)),
+        "Denoising": without(("_sample._denoise", lambda maps, *_: maps)),
+        "Local spread": without(("_sample._LESSER_DIFFERENCE", 0)),
+        "Level noise": without(("_initialize._noise_growth", lambda *_: 0.0)),
+        "Raw view": without(("_initialize.attrgetter", lambda _: lambda _: 0)),
         "Shading": without(shading=False),
-        "Shading from pairs": without(("_start._SHADING_GAIN", np.inf)),
-        "Coarse view": without(("_partition._COARSE_PASSES", 0)),
-        "Spread view": without(("_start._OTHER_SPREAD", np.inf)),
+        "Shading from pairs": without(("_learn.shading_from_pairs", lambda f, _: f)),
         "Smoothing": without(smoothing=0),
         "Grain": without(("_potts._GRAIN_FACTOR", 0)),
         "Edge weights": without(prior="gaussian"),
-        "Pixel weights": without(
-            ("_mean_field._POWER", 0), ("_mean_field._POWER_IN_VOLUME", 0)
-        ),
-        "Variance floor": without(("_fit._LEAST_VARIANCE", 0)),
+        "Pixel weights": without(("_sample.interior", lambda u, _: np.ones_like(u[0]))),
+        "Gross outliers": without(("_learn._OUTLIER_WIDTHS", 1e30)),
+        "Shrunk covariances": without(covariance_type="full"),
     }
+    broad = [(c, int(c[0].truth.max()), matched_overlap) for c in kinds(data).values()]
     some = {
         name: (cases[:: (len(cases) + 3) // 4], k, score)
         for name, (cases, k, score) in tasks(data).items()
@@ -255,18 +343,22 @@ def ablation_table(data):
     def scores(method):
         return {name: mean_score(method, *task).mean() for name, task in some.items()}
 
+    def broad_score(method):
+        return np.mean([mean_score(method, *task) for task in broad])
+
     def describe(name):
         return f"{name.split(', Dice')[0]}: {full[name]:.3f} → {cut[name]:.3f}"
 
-    yield "Without", "Falls most", "Falls next", "Rises most"
-    full = scores(ours)
+    yield "Without", "Eight kinds", "Falls most", "Rises most"
+    full, full_broad = scores(ours), broad_score(ours)
     for stage, method in stages.items():
         cut = scores(method)
         change = {name: cut[name] - full[name] for name in some}
-        first, second, *_, last = sorted(some, key=change.get)
+        first, *_, last = sorted(some, key=change.get)
         yield (
             stage,
-            *(describe(n) if change[n] < -0.002 else "" for n in (first, second)),
+            f"{broad_score(method) - full_broad:+z.3f}",
+            describe(first) if change[first] < -0.002 else "",
             describe(last) if change[last] > 0.002 else "",
         )
 
@@ -275,7 +367,7 @@ def edges_table(data):
     yield "Noise 0.5", "Phantom", "Within 2 px of an edge", "Line phantom", "Its lines"
     methods = {
         "GaussianMixture": plain,
-        "As published": without(init_params="kmeans"),
+        "As published": without(algorithm="map_em"),
         "Gaussian prior": without(prior="gaussian"),
         "Default": ours,
     }
@@ -298,7 +390,7 @@ def other_image_table(data):
         "Without its darkest class": lambda image, truth: image + (truth == 0),
     }
     models = [
-        StudentTSVGMM(4, random_state=0).fit(Case(case.image + 5, case.truth).rows)
+        StudentTSVGMM(4, exposure="each").fit(Case(case.image + 5, case.truth).rows)
         for case in phantoms()
     ]
     for name, change in changes.items():
@@ -318,7 +410,7 @@ def shared_table(data):
     yield f"Overlap on {len(cases)} images of nuclei", "Mean", "Worst loss"
     yield "Each fitted by itself", f"{own.mean():.3f}", ""
     for number in range(0, len(cases), 6):
-        model = StudentTSVGMM(2, random_state=0).fit(cases[number].rows)
+        model = StudentTSVGMM(2, exposure="each").fit(cases[number].rows)
         found = np.array(
             [overlap(model.predict(c.rows), c.truth.ravel()) for c in cases]
         )
@@ -354,31 +446,6 @@ def seeds_table(data):
         yield name, f"{np.mean(shares):.2%}", f"{min(shares):.2%}"
 
 
-def photograph_table(data):
-    bsds, scores = load_bsds(data / "bsds", "val"), []
-    for photo, maps in zip(bsds.images, bsds.maps, strict=True):
-        X = scale(ImageFeatures(texture=["contrast"]).fit_transform([photo]))
-        for start in "kmeans", "sharp":
-            model = StudentTSVGMM(5, init_params=start, random_state=0)
-            labels = model.fit_predict(X).reshape(photo.shape[:2])
-            scores += (
-                rand_index(maps, labels),
-                boundary_displacement_error(maps, labels),
-            )
-    published, default = np.reshape(scores, (-1, 2, 2)).swapaxes(0, 1)
-    gain = default - published
-    error = gain.std(axis=0, ddof=1) / np.sqrt(len(gain))
-    yield f"{len(gain)} Berkeley images, K = 5", "Rand index", "Boundary error, px"
-    for name, table in ("As published", published), ("Default", default):
-        yield name, f"{table[:, 0].mean():.3f}", f"{table[:, 1].mean():.2f}"
-    (rand, border), (rand_error, border_error) = gain.mean(axis=0), error
-    yield (
-        "Difference",
-        f"{rand:+.3f} ± {rand_error:.3f}",
-        f"{border:+.2f} ± {border_error:.2f}",
-    )
-
-
 def number_table(data):
     def found(cases):
         return [StudentTSVGMM(random_state=0).fit(c.rows).n_components_ for c in cases]
@@ -399,26 +466,6 @@ def seconds(work, *arguments):
     return time.process_time() - start
 
 
-def atropos(case, k):
-    import ants
-
-    spacing = tuple(map(float, case.spacing))
-    image = ants.from_numpy(np.nan_to_num(case.image), spacing=spacing)
-    mask = ants.from_numpy(case.inside.astype("f4"), spacing=spacing)
-    found = ants.atropos(a=image, x=mask, i=f"Kmeans[{k}]", m="[0.2,1x1x1]", c="[5,0]")
-    return found["segmentation"].numpy()[case.inside] - 1
-
-
-def atropos_table(data):
-    cases = volumes(data)
-    yield "MRI, K = 3", "Dice of grey and white", "CPU time for a volume"
-    peers = {"Atropos": atropos} if find_spec("ants") else {}
-    for name, method in {**peers, "Ours": ours}.items():
-        start = time.process_time()
-        scores = cell(method, cases, 3, tissues)
-        yield name, scores, f"{(time.process_time() - start) / len(cases):.1f} s"
-
-
 def speed_table(data):
     def row(name, peer, own):
         return name, f"{peer:.2f} s", f"{own:.2f} s", f"{peer / own:.1f}×"
@@ -437,6 +484,7 @@ def speed_table(data):
 
 
 TABLES = {
+    "kinds": kinds_table,
     "accuracy": accuracy_table,
     "ablation": ablation_table,
     "edges": edges_table,
@@ -444,8 +492,6 @@ TABLES = {
     "shared": shared_table,
     "seeds": seeds_table,
     "number": number_table,
-    "photographs": photograph_table,
-    "atropos": atropos_table,
     "speed": speed_table,
 }
 

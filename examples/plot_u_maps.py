@@ -18,7 +18,7 @@ from sklearn_mgmm import ImageFeatures, StudentTSVGMM
 
 photo = rescale(camera(), 0.5)
 X = ImageFeatures(smooth=True).fit_transform([photo])
-model = StudentTSVGMM(3, random_state=0).fit(X)
+model = StudentTSVGMM(3, algorithm="map_em", random_state=0).fit(X)
 
 figure, axes = plt.subplots(4, 2, figsize=(6, 11.5), layout="constrained")
 axes[0, 0].imshow(photo, cmap="gray")

@@ -1,6 +1,7 @@
 """From columns of a table to a lattice of pixels, and back."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ TOLERANCE = 0.1
 # Rows in random order rise for two rows on average, so images this large are no chance.
 _SMALLEST_IMAGE = 4
 _PROBE_SIZE = 1024
+# A large image is sampled in patches of this many pixels, so that they have neighbours.
+PATCH_PIXELS = 512
 
 
 class NotALatticeError(ValueError):
@@ -120,7 +123,13 @@ def _cell_strides(steps: list[Array], margin: int) -> Array:
 
 def cell_coordinates(cells: Array, strides: Array) -> list[Array]:
     """Return the coordinates of cells along each axis, x first."""
-    return [cells % strides[d + 1] // strides[d] for d in range(len(strides) - 1)]
+    # NumPy's // is several times faster than its %.
+    coordinates = []
+    for stride in strides[:0:-1]:
+        whole = cells // stride
+        coordinates.append(whole)
+        cells = cells - whole * stride
+    return [cells, *coordinates[:0:-1]]
 
 
 def read_lattice(X: Array, columns: Array) -> Lattice:
@@ -258,3 +267,34 @@ def spread(length: int, size: int) -> Array:
     golden = (np.sqrt(5) - 1) / 2
     picks = np.sort((np.arange(size) * golden % 1 * length).astype(np.intp))
     return picks[np.diff(picks, prepend=-1) > 0]  # several times faster than np.unique
+
+
+def patch_ranks(
+    coordinates: Sequence[Array], lengths: Sequence[int], side: int
+) -> Array:
+    """Give each square patch of a box a rank in [0, 1), to sample the lowest.
+
+    The ranks are scattered, but have the symmetries of the box. So a mirrored or
+    transposed image gets the same sample.
+
+    Parameters
+    ----------
+    coordinates : sequence of n_axes integer arrays that broadcast together
+        The places of some pixels along each axis, from 0.
+    lengths : sequence of n_axes int
+        The size of the box.
+    side : int
+        The side of a patch, in pixels.
+
+    Returns
+    -------
+    ranks : ndarray
+        The rank of each pixel's patch.
+    """
+    ranks = np.zeros(())
+    for along, length in zip(coordinates, lengths, strict=True):
+        patch = np.abs(2 * np.arange(length) - (length - 1)) // (2 * side)
+        # Multiples of irrational numbers fill the unit interval evenly.
+        terms = (np.sqrt(3) * (patch + 1) + np.sqrt(2) * patch**2) % 1
+        ranks = ranks + terms[along]
+    return ranks - np.floor(ranks)

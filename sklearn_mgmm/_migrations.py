@@ -9,8 +9,8 @@ from sklearn.utils import Bunch
 
 from sklearn_mgmm._runtime import Array
 
-# Format 1 is that of version 0.1.0, which wrote no number.
-FORMAT_VERSION = 2
+# Format 1 is that of version 0.1.0, which wrote no number, and 2 that of 0.2.0.
+FORMAT_VERSION = 3
 # The rows assumed for each leaf of a tree that kept no labels to count them by.
 _ROWS_PER_LEAF = 100
 # Format 1 left this many empty cells after each line and plane of a lattice.
@@ -24,7 +24,12 @@ class Versioned(BaseEstimator):
 
     @staticmethod
     def _from_format_1(state: State) -> State:
-        """Return the attributes of a format 1 pickle as they are named now."""
+        """Return the attributes of a format 1 pickle as format 2 names them."""
+        return state
+
+    @staticmethod
+    def _from_format_2(state: State) -> State:
+        """Return the attributes of a format 2 pickle as they are named now."""
         return state
 
     def __getstate__(self) -> State:
@@ -40,6 +45,8 @@ class Versioned(BaseEstimator):
             )
         if version == 1:
             state = self._from_format_1(state)
+        if version <= 2:
+            state = self._from_format_2(state)
         # A parameter that is newer than the pickle takes its default.
         for name, parameter in signature(type(self)).parameters.items():
             if parameter.default is not parameter.empty:
@@ -124,6 +131,36 @@ def spatial_from_format_1(state: State) -> State:
         "_bounds": np.outer([-np.inf, np.inf], np.ones(len(center))),
         "_fields": [flat] * state["n_images_"],
     }
+
+
+def spatial_from_format_2(state: State) -> State:
+    """Rename ``init_params``, and keep how other images were labelled.
+
+    Format 2 refitted their exposure wherever it fitted shading, and labelled them by
+    the mean field after either algorithm. It kept no edge weights.
+    """
+    published = state.pop("init_params") == "kmeans"
+    shaded = state.get("shading", "auto") != 0 and not published
+    if published:  # These were ignored, and are now refused.
+        state |= {"shading": "auto", "smoothing": "auto", "spacing": None}
+    if "_inference" in state:
+        before = state["_inference"]
+        shaded = before["degree"] > 0
+        state["_edge_weights"] = None
+        state["_first_classes"] = state["_classes"]
+        state["_inference"] = {
+            "algorithm": "mean_field",
+            "student": bool(np.isfinite(before["edge_scale"]).all()),
+            "radius": before["radius"],
+            "edge_scale": before["edge_scale"],
+            "degree": before["degree"],
+            "optional_shading": before["test_shading"],
+            "tol": state["tol"],
+            "max_iter": state["max_iter"],
+        }
+    state["algorithm"] = "map_em" if published else "mean_field"
+    state["exposure"] = "each" if shaded else "fixed"
+    return state
 
 
 def _radius(labels: Array, cells: Array) -> float:

@@ -197,6 +197,22 @@ def weighted_statistics(Z: Array, weights: Array, n_jobs: int | None) -> Array:
     return mirror(np.sum(thread_map(run, _tasks(Z, len(weights)), n_jobs), axis=0))
 
 
+def statistics_by_label(X: Array, labels: Array, weights: Array | None = None) -> Array:
+    """Return the statistics (n_labels, d + 1, d + 1) of the rows of each label."""
+    size = X.shape[1] + 1
+    statistics = np.zeros((labels.max() + 1, size, size))
+    if weights is None:
+        weights = np.broadcast_to(1.0, len(X))
+    for rows in blocks(len(X), 2**14):
+        _kernels.add_by_label(
+            readonly(X[rows]),
+            readonly(labels[rows], np.intp),
+            readonly(weights[rows]),
+            statistics,
+        )
+    return mirror(statistics)
+
+
 def mirror(lower: Array) -> Array:
     """Complete symmetric matrices of which a kernel wrote the lower triangle."""
     return lower + lower.swapaxes(-1, -2) * (1 - np.eye(lower.shape[-1]))

@@ -374,3 +374,16 @@ def dense_statistics(X: Array, weights: Array, first: int, statistics: Array) ->
             for i in range(size):
                 row[i] = source[i]
             add_statistics(tile, row, statistics[k])
+
+
+@kernel
+def add_by_label(X: Array, labels: Array, weights: Array, statistics: Array) -> None:
+    """Add each row to the lower triangle of its label's statistics."""
+    for i in range(len(X)):
+        k = labels[i]
+        statistics[k, 0, 0] += weights[i]
+        for a in range(X.shape[1]):
+            weighted = weights[i] * X[i, a]
+            statistics[k, a + 1, 0] += weighted
+            for b in range(a + 1):
+                statistics[k, a + 1, b + 1] += weighted * X[i, b]

@@ -66,7 +66,8 @@ def plot_edge_maps(
     """Show the U maps of a spatial model, as in Figure 3 of Sfikas et al. (2008).
 
     There is a column for each class and a row for each axis. A pixel is dark where
-    the model has loosened its tie to the next along that axis: on the class's edge.
+    the model has loosened its tie to the next along that axis: on an edge. The classes
+    differ only under ``algorithm="map_em"``.
 
     Parameters
     ----------

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sklearn_mgmm._grid import PATCH_PIXELS, patch_ranks
 from sklearn_mgmm._image._arrays import channels_last
 from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm.features import ImageFeatures
 from sklearn_mgmm.segmentation._tiles import Block, Tiles
 
-# A model adapts to an image's exposure and shading on about this many pixels, taken in
-# patches of this many, so that they have neighbours.
+# A model adapts to an image's exposure and shading on about this many pixels.
 _SAMPLE_PIXELS = 1 << 18
-_PATCH_PIXELS = 512
 _SAMPLES_PER_MERGE = 8
 
 # What every task of one image needs.
@@ -49,7 +48,7 @@ def label_whole(steps: list[Any], image: Any) -> Array:
     (table, names), model = steps[0]._table([image]), steps[-1]
     # To a model of one plane, each plane of a volume is an image with its own exposure.
     if hasattr(model, "adapt") and len(model.coords_) >= sum(np.array(valid.shape) > 1):
-        ranks = _patch_ranks(valid.shape, [0] * valid.ndim)[valid]
+        ranks = _patch_ranks(valid.shape, [0] * valid.ndim, valid.shape)[valid]
         model = model.adapt(_model_rows(steps, table[_lowest(ranks)], names))
     labels = model.predict(_model_rows(steps, table, names))
     return paint(labels.astype(np.intp), valid)
@@ -105,12 +104,13 @@ def _block_table(features: ImageFeatures, block: Block) -> tuple[Array, Array]:
     return table, features.pixel_masks([block.values])[0]
 
 
-def _patch_ranks(shape: tuple[int, ...], origin: list[int]) -> Array:
-    """Give each pixel its patch's rank. Patches of low rank are spread evenly."""
-    side, ranks = round(_PATCH_PIXELS ** (1 / len(shape))), np.zeros(())
-    for length, first, step in zip(shape, origin, np.sqrt([2, 3, 5]), strict=False):
-        ranks = np.add.outer(ranks, (first + np.arange(length)) // side * step)
-    return ranks - np.floor(ranks)
+def _patch_ranks(
+    shape: tuple[int, ...], origin: list[int], whole: tuple[int, ...]
+) -> Array:
+    """Give each pixel of a block the rank of its patch in the whole image."""
+    side = round(PATCH_PIXELS ** (1 / len(shape)))
+    places = [first + np.arange(n) for first, n in zip(origin, shape, strict=True)]
+    return patch_ranks(np.ix_(*places), whole, side)
 
 
 def _lowest(ranks: Array) -> Array:
@@ -126,7 +126,7 @@ def _sample_tile(shared: _Shared, index: tuple[int, ...]) -> _Sample:
         table, valid = _block_table(features, block)
         own = np.zeros_like(valid)
         own[block.core] = valid[block.core]
-        ranks = _patch_ranks(valid.shape, block.origin)[own]
+        ranks = _patch_ranks(valid.shape, block.origin, tiles.shape)[own]
         chosen = _lowest(ranks)
         pixels = np.unravel_index(np.flatnonzero(own)[chosen], own.shape)
         places = np.ravel_multi_index(tuple(pixels + np.c_[block.origin]), tiles.shape)

@@ -225,8 +225,15 @@ class MixtureSegmenter(Segmenter):
             else:
                 found = model.fit(rows, **options).predict(rows)
             if seeds is None:
-                found = np.searchsorted(np.unique(found), found)
+                found = _renumber(found)
         return paint(found.astype(np.intp), valid) + self.start_label
+
+
+def _renumber(labels: Array) -> Array:
+    """Number the labels that occur from 0, in order. ``np.unique`` takes far longer."""
+    labels = (labels - labels.min()).astype(np.intp, copy=False)
+    occurs = np.bincount(labels) > 0
+    return (occurs.cumsum() - 1)[labels]
 
 
 def _computed(X: Any) -> Any:

@@ -1,24 +1,26 @@
-"""The Gaussian classes: k-means, their M-step, and their log-densities as maps."""
+"""The Gaussian classes: their M-step, their log-densities, and a pixel's posterior."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
-from scipy.cluster import vq
-from sklearn.cluster import kmeans_plusplus
+from scipy.spatial.distance import cdist
 
-from sklearn_mgmm._gaussian._density import log_densities, weighted_statistics
+from sklearn_mgmm._gaussian._density import log_densities, whiten
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
-from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array, blocks, thread_map
 
-# A class with less than this share of one pixel is empty, and keeps its Gaussian.
+# A class with less than this share of one pixel is empty.
 EMPTY = 1e-6
 # No proportion falls below this, so that no class is ever ruled out.
 FLOOR = np.float32(1e-10)
-_KMEANS_SIZE = 8192
 # exp(-46) is FLOOR², which keeps products above the slow subnormal numbers.
 _LEAST_LOG = -46.0
+# Under covariance_type="auto", a class far from the others keeps this share of its own
+# covariance. More helps crowded nuclei, and gives thin strokes their halo.
+_OWN_SHARE = 0.3
+# This share of each covariance is then made spherical.
+_SPHERICAL_SHARE = 0.5
 
 _Result = TypeVar("_Result")
 
@@ -30,29 +32,11 @@ def over_pixels(
     return thread_map(function, blocks(shape[1], max(2**17 // shape[0], 1024)), n_jobs)
 
 
-def improve_centres(points: Array, centres: Array, tol: float) -> Array:
-    """Run k-means from some centres. Any that end with no point are dropped."""
-    if len(centres) == 1:  # SciPy would read a lone number as the number of clusters.
-        return points.mean(axis=0, keepdims=True)
-    return vq.kmeans(points, centres, thresh=tol)[0]
-
-
-def kmeans(rows: Array, n_clusters: int, seed: int) -> Array:
-    """Label rows by the nearest of centres that are fitted to a sample of them."""
-    if not rows.shape[1]:
-        return np.zeros(len(rows), np.intp)
-    points = rows[spread(len(rows), _KMEANS_SIZE)]
-    start, _ = kmeans_plusplus(points, min(n_clusters, len(points)), random_state=seed)
-    return vq.vq(rows, improve_centres(points, start, 1e-4))[0]
-
-
-def one_hot(labels: Array, n_components: int) -> Array:
-    """Return labels as responsibilities of shape (n_components, n_rows)."""
-    return (labels == np.arange(n_components)[:, None]).astype(np.float32)
-
-
 def softmax(logits: Array) -> Array:
-    """Turn logits (n_components, n) into probabilities; return the log-normalisers."""
+    """Turn logits (n_components, n) into probabilities; return the log-normalisers.
+
+    SciPy's would allocate, and would pass through slow subnormal numbers.
+    """
     peaks = logits.max(axis=0)
     logits -= peaks
     np.exp(np.maximum(logits, _LEAST_LOG, out=logits), out=logits)
@@ -61,50 +45,130 @@ def softmax(logits: Array) -> Array:
     return peaks + np.log(totals)
 
 
-def estimate_classes(
-    statistics: Array,
-    noise: Array,
-    covariance_type: str,
-    previous: Gaussians | None,
-    floor: float = 0.0,
-) -> Gaussians:
-    """Take the M-step. An empty class stays as it was, or at first spans all rows.
+def most_probable(maps: Array) -> Array:
+    """Return ``maps.argmax(axis=0)``, several times faster for a few long maps."""
+    best = maps[0].copy()
+    labels = np.zeros(len(best), np.intp)
+    for k in range(1, len(maps)):
+        np.maximum(labels, (maps[k] > best) * k, out=labels)
+        np.maximum(best, maps[k], out=best)
+    return labels
 
-    In no direction does a class's variance fall below ``floor`` times their mean.
+
+def estimate_classes(
+    statistics: Array, noise: Array, covariance_type: str
+) -> Gaussians:
+    """Take the M-step. An empty class spans all the pixels, with next to no weight.
+
+    Parameters
+    ----------
+    statistics : ndarray of shape (n_components, n_dimensions + 1, n_dimensions + 1)
+        The sufficient statistics of each class.
+    noise : ndarray of shape (n_dimensions,)
+        The measurement variance, which is added to each covariance.
+    covariance_type : {"auto", "full", "tied", "diag"}
+        The form of the covariances.
     """
-    counts = statistics[:, 0, 0]
-    empty = counts < EMPTY
-    filled = np.where(empty[:, None, None], statistics.sum(axis=0), statistics)
-    _, means, covariances = from_statistics(filled, noise)
-    if previous is not None:
-        means[empty] = previous.means[empty]
-        covariances[empty] = previous.covariances[empty]
-    weights = np.maximum(counts, EMPTY) / np.maximum(counts, EMPTY).sum()
+    total = statistics.sum(axis=0)
+    empty = statistics[:, 0, 0] < EMPTY
+    filled = np.where(empty[:, None, None], total * EMPTY / total[0, 0], statistics)
+    weights, means, covariances = from_statistics(filled, noise)
     if covariance_type == "tied":
         covariances[:] = np.tensordot(weights, covariances, 1)
-    elif floor:
-        root = np.linalg.cholesky(np.average(covariances, 0, ~empty + EMPTY))
-        inverse = np.linalg.inv(root)
-        ratios, axes = np.linalg.eigh(inverse @ covariances @ inverse.T)
-        factors = root @ axes * np.sqrt(np.maximum(ratios, floor))[:, None]
-        covariances = factors @ factors.swapaxes(1, 2)
-    if covariance_type == "diag":
-        covariances *= np.eye(means.shape[1])
+    elif covariance_type == "diag":
+        covariances *= np.eye(len(noise))
+    elif covariance_type == "auto" and len(noise):
+        covariances[~empty] = _shrink(means[~empty], covariances[~empty])
     return Gaussians(weights, means, covariances)
 
 
-def classes_of_labels(
-    Z: Array, labels: Array, n_components: int, noise: Array, covariance_type: str
-) -> Gaussians:
-    """Fit a Gaussian to the rows of each label."""
-    statistics = weighted_statistics(Z, one_hot(labels, n_components), 1)
-    return estimate_classes(statistics, noise, covariance_type, None)
+def _shrink(means: Array, covariances: Array) -> Array:
+    """Draw the covariances towards their mean, and towards a sphere.
+
+    A wider class would otherwise take every pixel that mixes two. Where two means
+    coincide, the covariances are all that tells the classes apart, so they stay.
+    """
+    n_dimensions = means.shape[1]
+    variances = np.einsum("kii->k", covariances) / n_dimensions
+    spheres = variances[:, None, None] * np.eye(n_dimensions)
+    covariances = covariances + _SPHERICAL_SHARE * (spheres - covariances)
+
+    common = covariances.mean(axis=0)
+    whitened = means @ whiten(common)[0].T
+    squares = cdist(whitened, whitened, "sqeuclidean")
+    np.fill_diagonal(squares, np.inf)
+    overlaps = np.exp(-squares.min(axis=1) / 2)
+    shares = _OWN_SHARE + (1 - _OWN_SHARE) * overlaps
+    return common + shares[:, None, None] * (covariances - common)
 
 
 def log_density_maps(
-    Z: Array, classes: Gaussians, noise: Array, n_jobs: int | None
+    values: Array, classes: Gaussians, noise: Array, n_jobs: int | None
 ) -> Array:
-    """Return each class's log-density at each pixel, as maps."""
-    maps = np.empty((len(classes.weights), len(Z)), np.float32)
-    log_densities(Z, classes, maps, n_jobs, noise)
+    """Return each class's log-density at each pixel, (n_components, n_pixels)."""
+    maps = np.empty((len(classes.weights), values.shape[1]), np.float32)
+    log_densities(values.T, classes, maps, n_jobs, noise)
     return maps
+
+
+class Posterior:
+    """What follows from some values and their mixing proportions.
+
+    Parameters
+    ----------
+    values : ndarray of shape (n_dimensions, n_pixels)
+        The pixels, without shading.
+    proportions : ndarray of shape (n_components, n_pixels)
+        The prior probability of each Gaussian.
+    classes : Gaussians
+        The Gaussians.
+    owners : ndarray of shape (n_components,)
+        The index of the label of each Gaussian.
+    n_jobs : int or None
+        The number of threads.
+    """
+
+    def __init__(
+        self,
+        values: Array,
+        proportions: Array,
+        classes: Gaussians,
+        owners: Array,
+        n_jobs: int | None,
+    ) -> None:
+        self._values = values
+        self._proportions = proportions
+        self._classes = classes
+        self._owners = owners
+        self._n_jobs = n_jobs
+
+    def labels(self) -> Array:
+        """Return the index of the most probable label of each pixel."""
+        labels = np.empty(self._values.shape[1], np.intp)
+        return self._fill(labels, lambda proba, _: most_probable(proba))
+
+    def proba(self) -> Array:
+        """Return the probabilities (n_pixels, n_labels)."""
+        table = np.empty((self._values.shape[1], self._owners.max() + 1))
+        return self._fill(table, lambda proba, _: proba.T)
+
+    def log_density(self) -> Array:
+        """Return the log-density of each pixel's values."""
+        scores = np.empty(self._values.shape[1])
+        return self._fill(scores, lambda _, log_density: log_density)
+
+    def _fill(self, out: Array, choose: Callable[[Array, Array], Array]) -> Array:
+        def run(pixels: slice) -> None:
+            proportions = self._proportions[:, pixels]
+            joint = np.empty(proportions.shape)
+            log_densities(self._values[:, pixels].T, self._classes, joint, 1)
+            with np.errstate(divide="ignore"):
+                joint += np.log(proportions, dtype=np.float64)
+            log_density = softmax(joint)
+            proba = np.zeros((self._owners.max() + 1, len(log_density)))
+            for owner, shares in zip(self._owners, joint, strict=True):
+                proba[owner] += shares
+            out[pixels] = choose(proba, log_density)
+
+        over_pixels(run, self._proportions.shape, self._n_jobs)
+        return out

@@ -15,22 +15,22 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import Lattice, NotALatticeError
-from sklearn_mgmm._migrations import Versioned, spatial_from_format_1
+from sklearn_mgmm._migrations import (
+    Versioned,
+    spatial_from_format_1,
+    spatial_from_format_2,
+)
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._validation import check_weights, plain_array
 from sklearn_mgmm.spatial import _input, _maps
+from sklearn_mgmm.spatial._classes import Posterior
 from sklearn_mgmm.spatial._features import Projection
-from sklearn_mgmm.spatial._fit import Model, fit_model
+from sklearn_mgmm.spatial._fit import Fit, fit_map_em, fit_mean_field, fit_table
+from sklearn_mgmm.spatial._graph import build_graph
 from sklearn_mgmm.spatial._lookup import Memory
-from sklearn_mgmm.spatial._mean_field import Inference
+from sklearn_mgmm.spatial._map_em import Prior
 from sklearn_mgmm.spatial._potts import reach
-from sklearn_mgmm.spatial._predict import (
-    Predictor,
-    draw_rows,
-    label_rows,
-    row_posteriors,
-)
-from sklearn_mgmm.spatial._published import Prior
+from sklearn_mgmm.spatial._predict import Model, Predictor, Rows
 from sklearn_mgmm.spatial._shading import MAX_DEGREE, USUAL_DEGREE, Shading
 
 _DTYPES = [np.float64, np.float32]
@@ -52,16 +52,25 @@ class StudentTSVGMM(DensityMixin, Versioned):
     Parameters
     ----------
     n_components : int or "auto", default="auto"
-        Number of classes, at most 256. ``"auto"`` takes the number that explains the
-        image best for the length of its borders. With seeds, it is the number of
-        clusters that their classes' appearances start from.
+        Number of classes, at most 256. ``"auto"`` takes the most that are distinct
+        once the image is denoised. With seeds, it is the number of clusters that
+        their classes' appearances start from.
+    algorithm : {"mean_field", "map_em"}, default="mean_field"
+        ``"map_em"`` is the algorithm of Sfikas et al. as published, for comparison:
+        MAP-EM on the proportions, from k-means. It has no shading, and refuses
+        ``smoothing``, ``spacing``, ``exposure="each"`` and seeds.
+    exposure : {"fixed", "each"}, default="fixed"
+        ``"fixed"`` takes the values of every image as they are. ``"each"`` gives every
+        image a gain and an offset of its own, in ``fit`` and in ``predict``. Use it if
+        only the light differs: it would turn an unstained sample into a stained one.
     covariance_type : {"auto", "full", "tied", "diag"}, default="auto"
-        ``"auto"`` is ``"full"`` for up to five features, or if some classes differ
-        only in spread, and otherwise ``"tied"``.
+        A free matrix for each class, one matrix for all, or a diagonal matrix for
+        each. ``"auto"`` draws the matrices of classes with distinct means towards each
+        other, so that no class takes every blurred border.
     shading : "auto", bool or int, default="auto"
         Degree, at most 6, of the polynomial gain and offset that describe uneven
-        light; True is 2. ``"auto"`` keeps degree 2 in the images where it pays. With
-        False or 0, values are taken as they are, in other images too.
+        light; True is 2. ``"auto"`` keeps degree 2 in the images where it pays. False
+        or 0 takes the light to be even.
     smoothing : "auto" or float, default="auto"
         Radius of a pixel's neighbourhood, in pixels of the finest axis; the coupling
         grows with it. ``"auto"`` chooses it from the size of the regions and the
@@ -78,19 +87,16 @@ class StudentTSVGMM(DensityMixin, Versioned):
         Any per-column scaler may have been applied. None fits an ordinary mixture.
     max_components : int, default=10
         The most classes that ``n_components="auto"`` tries.
-    init_params : {"sharp", "kmeans"}, default="sharp"
-        ``"kmeans"`` is the algorithm of Sfikas et al. as published, for comparison:
-        MAP-EM on the proportions from k-means, with full covariances. It ignores
-        ``shading``, ``smoothing`` and ``spacing``, and takes no seeds.
     tol : float, default=1e-2
-        EM stops when the objective gains less than a tenth of this for each row. The
-        published algorithm stops at this for each pixel, class and neighbour.
-    max_iter : int, default=200
+        EM stops when an iteration moves the objective by less than this many nats a
+        pixel.
+    max_iter : int, default=1000
         The most iterations of EM.
     n_jobs : int, default=None
         Number of threads. None is 1 and -1 is all. The result does not depend on it.
     random_state : int, RandomState instance or None, default=None
-        Seeds the first clusters, and ``sample``.
+        Seeds ``sample``, the k-means of ``"map_em"`` and an ordinary mixture. The
+        default fit draws no random numbers.
     verbose : int, default=0
         If positive, print the objective at each iteration.
 
@@ -125,8 +131,9 @@ n_features_in - n_axes)
     proportions_ : ndarray of float32, shape (n_samples, n_components)
         The mixing proportions of each row; see :meth:`proportion_maps`.
     beta_ : ndarray of shape (n_components, n_axes)
-        Squared scale of the differences of proportions, for :meth:`edge_maps`. Only
-        the published algorithm moves it and ``nu_`` from their lower bounds.
+        Squared scale of the differences across edges; see :meth:`edge_maps`. They are
+        differences of the blurred, scaled features, and β is infinite if the prior
+        ignores them. Under ``"map_em"`` they are differences of the proportions.
     nu_ : ndarray of shape (n_components, n_axes)
         Their degrees of freedom; infinite under the Gaussian prior.
     labels_ : ndarray of shape (n_samples,)
@@ -160,6 +167,8 @@ n_features_in - n_axes)
             Interval(Integral, 1, _input.MAX_CLASSES, closed="both"),
             StrOptions({"auto"}),
         ],
+        "algorithm": [StrOptions({"mean_field", "map_em"})],
+        "exposure": [StrOptions({"fixed", "each"})],
         "covariance_type": [StrOptions({"auto", "full", "tied", "diag"})],
         "shading": [
             StrOptions({"auto"}),
@@ -171,7 +180,6 @@ n_features_in - n_axes)
         "prior": [StrOptions({"student", "gaussian"})],
         "coords": [StrOptions({"auto"}), "array-like", None],
         "max_components": [Interval(Integral, 1, _input.MAX_CLASSES, closed="both")],
-        "init_params": [StrOptions({"sharp", "kmeans"})],
         "tol": [Interval(Real, 0, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "n_jobs": [Integral, None],
@@ -179,11 +187,14 @@ n_features_in - n_axes)
         "verbose": ["verbose"],
     }
     _from_format_1 = staticmethod(spatial_from_format_1)
+    _from_format_2 = staticmethod(spatial_from_format_2)
 
     def __init__(
         self,
         n_components: int | str = "auto",
         *,
+        algorithm: str = "mean_field",
+        exposure: str = "fixed",
         covariance_type: str = "auto",
         shading: str | int = "auto",
         smoothing: str | float = "auto",
@@ -191,14 +202,15 @@ n_features_in - n_axes)
         prior: str = "student",
         coords: ArrayLike | None = "auto",
         max_components: int = 10,
-        init_params: str = "sharp",
         tol: float = 1e-2,
-        max_iter: int = 200,
+        max_iter: int = 1000,
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
     ) -> None:
         self.n_components = n_components
+        self.algorithm = algorithm
+        self.exposure = exposure
         self.covariance_type = covariance_type
         self.shading = shading
         self.smoothing = smoothing
@@ -206,7 +218,6 @@ n_features_in - n_axes)
         self.prior = prior
         self.coords = coords
         self.max_components = max_components
-        self.init_params = init_params
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs
@@ -234,19 +245,26 @@ n_features_in - n_axes)
             The fitted model.
         """
         self._validate_params()
+        self._check_algorithm(seeds)
         table = validate_data(self, plain_array(X), dtype=_DTYPES)
-        settings = self._settings()
-        _input.check_size(len(table), settings.n_components or settings.max_components)
+        options = self._options()
+        _input.check_size(len(table), options.n_components or options.max_components)
         names = getattr(self, "feature_names_in_", None)
         lattice = _input.choose_lattice(table, self.coords, names)
-        spacing = _input.check_spacing(
-            self.spacing, len(lattice.columns) if lattice else 0
-        )
         labels = marks = None
         if seeds is not None:
-            labels, marks = _input.check_seeds(seeds, len(table), lattice, settings)
-        model = fit_model(table, lattice, spacing, marks, settings)
-        self._store(model, lattice, labels)
+            labels, marks = _input.check_seeds(seeds, len(table), lattice)
+        if lattice is None:
+            self._store(fit_table(table, options), None, None)
+            return self
+
+        spacing = _input.check_spacing(self.spacing, len(lattice.columns))
+        graph = build_graph(lattice.cells, lattice, spacing)
+        if self.algorithm == "map_em":
+            fit = fit_map_em(table, graph, options)
+        else:
+            fit = fit_mean_field(table, graph, marks, options)
+        self._store(fit, lattice, labels)
         if not self.converged_:
             warnings.warn(
                 f"EM did not converge in {self.max_iter} iterations. "
@@ -295,14 +313,16 @@ n_features_in - n_axes)
         model : StudentTSVGMM
             A model for ``predict``, ``predict_proba`` and ``score``.
         """
-        table, adapted = self._check_rows(X), copy.copy(self)
+        table = self._check_rows(X)
+        adapted = copy.copy(self)
         if len(self.coords_):
             try:
                 field = self._predictor().shading(table)
             except NotALatticeError as reason:
                 raise ValueError(f"X must come from one image, but {reason}.") from None
             adapted._store_shading([field])
-        adapted._lattice, adapted.n_images_ = None, 0
+        adapted._lattice = adapted._edge_weights = None
+        adapted.n_images_ = 0
         for name in "_prints", "proportions_", "labels_":
             setattr(adapted, name, getattr(self, name)[:0].copy())
         return adapted
@@ -312,8 +332,8 @@ n_features_in - n_axes)
 
         X is part of the fitted image if it stays within its bounds and puts no other
         values at a fitted position. Fitted pixels then keep their proportions, and the
-        others are smoothed with them. Any other image is inferred afresh, exposure and
-        shading included, with the classes and the smoothing fixed.
+        others are smoothed with them. Any other image is inferred afresh, shading
+        included, with the classes and the smoothing fixed; see also ``exposure``.
 
         Parameters
         ----------
@@ -325,10 +345,9 @@ n_features_in - n_axes)
         labels : ndarray of shape (n_samples,)
             The most probable class of each row.
         """
-        table, model = self._check_rows(X), self._predictor()
-        Z, proportions, _ = model.prepare(table, scoring=False)
-        classes, owners = model.inference.classes, self._owners()
-        return self.classes_[label_rows(Z, classes, proportions, owners, self.n_jobs)]
+        table = self._check_rows(X)
+        rows = self._predictor().prepare(table, scoring=False)
+        return self.classes_[self._posterior(rows).labels()]
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the posterior of the classes, with proportions as in :meth:`predict`.
@@ -343,10 +362,9 @@ n_features_in - n_axes)
         proba : ndarray of shape (n_samples, n_classes)
             Probabilities of ``classes_``; each row adds up to 1.
         """
-        table, model = self._check_rows(X), self._predictor()
-        Z, proportions, _ = model.prepare(table, scoring=False)
-        classes, owners = model.inference.classes, self._owners()
-        return row_posteriors(Z, classes, proportions, owners, self.n_jobs, proba=True)
+        table = self._check_rows(X)
+        rows = self._predictor().prepare(table, scoring=False)
+        return self._posterior(rows).proba()
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-density of each row's features, given its position.
@@ -364,14 +382,11 @@ n_features_in - n_axes)
         log_density : ndarray of shape (n_samples,)
             In nats, and in the units of X.
         """
-        table, model = self._check_rows(X), self._predictor()
-        Z, proportions, log_jacobians = model.prepare(table, scoring=True)
-        classes, owners = model.inference.classes, self._owners()
-        scores = row_posteriors(
-            Z, classes, proportions, owners, self.n_jobs, proba=False
-        )
-        scores += model.projection.log_density_of_rest(model.features(table))
-        return scores + log_jacobians
+        table = self._check_rows(X)
+        predictor = self._predictor()
+        rows = predictor.prepare(table, scoring=True)
+        rest = predictor.model.projection.log_density_of_rest(predictor.features(table))
+        return self._posterior(rows).log_density() + rows.log_jacobians + rest
 
     def score(
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
@@ -420,7 +435,7 @@ n_features_in - n_axes)
         seed = draw_seed(self.random_state if random_state is None else random_state)
         if len(self.coords_):
             self._lattice_with(0)
-        X, drawn = draw_rows(self._predictor(), n_samples, np.random.default_rng(seed))
+        X, drawn = self._predictor().draw(n_samples, np.random.default_rng(seed))
         return X, self.component_labels_[drawn]
 
     def to_image(
@@ -467,10 +482,10 @@ n_features_in - n_axes)
     def edge_maps(self, image: int = 0, *, shape: _maps.Shape = None) -> Array:
         """Return the U maps: how firmly each pixel is tied to the next along each axis.
 
-        The weight u is near 0 on the border of a class and above 1 where its
-        proportion is flat. Under the Gaussian prior it is 1 everywhere. It is computed
-        from the fitted proportions, as in the paper; the weights that steer the default
-        smoothing are those of the features, which all classes share.
+        These are the weights that the fit used: near 0 on a border, above 1 in a flat
+        region, and 1 everywhere under the Gaussian prior. By default they come from
+        the features, so all classes share them. Under ``"map_em"`` each class has its
+        own, from its proportions.
 
         Parameters
         ----------
@@ -485,8 +500,14 @@ n_features_in - n_axes)
             ``u[k, 0, y, x]`` ties class k at (x, y) to (x + 1, y), and ``u[k, 1]``
             ties it to (x, y + 1). It is NaN where either pixel is missing.
         """
-        maps = self.proportion_maps(image, shape=shape)
-        return _maps.u_maps(maps, Prior(self.beta_, self.nu_))
+        lattice = self._lattice_with(image)
+        if self._edge_weights is None:
+            maps = self.proportion_maps(image, shape=shape)
+            return _maps.u_maps(maps, Prior(self.beta_, self.nu_))
+        # The fit scales the weights to 1 in a flat region, and the paper does not.
+        flat = np.float32(1 + 1 / self.nu_)
+        maps = _maps.paint_edges(lattice, self._edge_weights, image, shape)
+        return np.einsum("kd,d...->kd...", flat, maps)
 
     def shading_map(
         self, image: int = 0, *, component: int = -1, shape: _maps.Shape = None
@@ -508,28 +529,50 @@ n_features_in - n_axes)
             In the units of X, and NaN where there is no pixel. With no shading it is
             ``means_[component]`` everywhere.
         """
-        lattice, model = self._lattice_with(image), self._predictor()
+        lattice = self._lattice_with(image)
         n = self.n_components_
         check_scalar(component, "component", Integral, min_val=-n, max_val=n - 1)
-        levels = model.inference.classes.means[component]
+        model = self._model()
+        field = Shading(**self._fields[image])
+        levels = model.classes.means[component]
         return _maps.paint_shading(
-            lattice, model.fields[image], model.projection, levels, image, shape
+            lattice, field, model.projection, levels, image, shape
         )
 
-    def _settings(self) -> _input.Settings:
-        def given(value: Any, kind: type) -> Any:
-            return None if isinstance(value, str) and value == "auto" else kind(value)
+    def _check_algorithm(self, seeds: ArrayLike | None) -> None:
+        """Refuse what the published algorithm cannot honour."""
+        if self.algorithm != "map_em":
+            return
+        is_set = {
+            "shading": self.shading not in ("auto", 0),
+            "smoothing": self.smoothing != "auto",
+            "spacing": self.spacing is not None,
+            "exposure": self.exposure != "fixed",
+            "seeds": seeds is not None,
+        }
+        refused = [name for name in is_set if is_set[name]]
+        if refused:
+            raise ValueError(
+                f'algorithm="map_em" cannot honour {" or ".join(refused)}. Leave that '
+                'at its default, or use algorithm="mean_field".'
+            )
 
-        usual = isinstance(self.shading, str | bool | np.bool_) and self.shading
-        return _input.Settings(
+    def _options(self) -> _input.Options:
+        def given(value: Any, kind: type) -> Any:
+            return None if isinstance(value, str) else kind(value)
+
+        degree = given(self.shading, int)
+        if degree is None or (degree and isinstance(self.shading, bool | np.bool_)):
+            degree = USUAL_DEGREE
+        return _input.Options(
             n_components=given(self.n_components, int),
             max_components=int(self.max_components),
-            covariance_type=given(self.covariance_type, str),
-            degree=USUAL_DEGREE if usual else int(self.shading),
-            test_shading=isinstance(self.shading, str),
+            covariance_type=self.covariance_type,
+            degree=degree,
+            optional_shading=isinstance(self.shading, str),
+            refit_exposure=self.exposure == "each",
             radius=given(self.smoothing, float),
             student=self.prior == "student",
-            published=self.init_params == "kmeans",
             tol=self.tol,
             max_iter=self.max_iter,
             verbose=bool(self.verbose),
@@ -537,61 +580,85 @@ n_features_in - n_axes)
             n_jobs=self.n_jobs,
         )
 
-    def _store(
-        self, model: Model, lattice: Lattice | None, labels: Array | None
-    ) -> None:
+    def _store(self, fit: Fit, lattice: Lattice | None, labels: Array | None) -> None:
         """Keep the result as named arrays and numbers, in the order of the rows."""
-        inference = model.inference._asdict()
-        classes = inference.pop("classes")
-        del inference["spacing"], inference["n_jobs"]  # These follow the parameters.
-        restored = model.projection.restore(classes)
+        model = fit.model
+        restored = model.projection.restore(model.classes)
         self.weights_, self.means_, self.covariances_ = restored
         self.n_components_ = len(self.weights_)
-        self.covariance_type_ = model.covariance_type
-        self.classes_ = model.owners if labels is None else labels
-        self.component_labels_ = self.classes_[model.owners]
-        self.smoothing_, self.reach_ = inference["radius"], reach(inference["radius"])
-        self.beta_, self.nu_ = model.prior
-        self.proportions_ = model.proportions.T
-        self.labels_ = self.classes_[model.labels]
-        self.objective_history_, self.converged_ = model.history, model.converged
-        self.n_iter_ = len(model.history) - 1
-        self.coords_ = np.empty(0, np.intp) if lattice is None else lattice.columns
-        self.n_images_ = 0 if lattice is None else lattice.n_images
-        self._lattice = None if lattice is None else lattice._asdict()
-        self._classes, self._projection = classes._asdict(), model.projection._asdict()
-        self._inference = inference
-        self._bounds, self._prints = model.bounds, model.fingerprints
-        self._store_shading(model.fields)
-        if lattice is not None:
-            for row in self.labels_, *model.proportions:
-                row[lattice.rows] = row.copy()
+        self.covariance_type_ = fit.covariance_type
+        self.classes_ = fit.owners if labels is None else labels
+        self.component_labels_ = self.classes_[fit.owners]
+        self.smoothing_ = model.radius
+        self.reach_ = reach(model.radius)
+        self.beta_, self.nu_ = fit.prior
+        self.proportions_ = fit.proportions.T
+        self.labels_ = self.classes_[fit.labels]
+        self.objective_history_ = fit.history
+        self.n_iter_ = fit.n_iter
+        self.converged_ = fit.converged
+
+        self._classes = model.classes._asdict()
+        self._first_classes = model.first_classes._asdict()
+        self._projection = model.projection._asdict()
+        self._bounds = model.bounds
+        self._inference: dict[str, Any] = {
+            "algorithm": model.algorithm,
+            "student": model.student,
+            "radius": model.radius,
+            "edge_scale": model.edge_scale,
+            "degree": model.degree,
+            "optional_shading": model.optional_shading,
+            "tol": model.tol,
+            "max_iter": model.max_iter,
+        }
+        self._prints = fit.fingerprints
+        self._edge_weights = fit.u
+        self._store_shading(fit.fields)
+        if lattice is None:
+            self.coords_ = np.empty(0, np.intp)
+            self.n_images_ = 0
+            self._lattice = None
+            return
+        self.coords_ = lattice.columns
+        self.n_images_ = lattice.n_images
+        self._lattice = lattice._asdict()
+        for row in self.labels_, *fit.proportions:
+            row[lattice.rows] = row.copy()
 
     def _store_shading(self, fields: list[Shading]) -> None:
         self._fields = [field._asdict() for field in fields]
-        shaded = any(field.coefficients.any() for field in fields)
+        shaded = any(field.coefficients[..., 1:].any() for field in fields)
         self.shading_ = self._inference["degree"] if shaded else 0
 
+    def _model(self) -> Model:
+        return Model(
+            projection=Projection(**self._projection),
+            bounds=self._bounds,
+            classes=Gaussians(**self._classes),
+            first_classes=Gaussians(**self._first_classes),
+            **self._inference,
+        )
+
     def _predictor(self) -> Predictor:
+        self._validate_params()  # exposure, spacing and n_jobs may be set after a fit
         memory = None
         if self._lattice is not None:
             memory = Memory(Lattice(**self._lattice), self._prints, self.proportions_.T)
         return Predictor(
-            self.coords_,
-            Projection(**self._projection),
-            self._bounds,
-            Inference(
-                Gaussians(**self._classes),
-                **self._inference,
-                spacing=_input.check_spacing(self.spacing, len(self.coords_)),
-                n_jobs=self.n_jobs,
-            ),
-            [Shading(**field) for field in self._fields],
-            memory,
+            model=self._model(),
+            coords=self.coords_,
+            fields=[Shading(**field) for field in self._fields],
+            memory=memory,
+            spacing=_input.check_spacing(self.spacing, len(self.coords_)),
+            refit_exposure=self.exposure == "each",
+            n_jobs=self.n_jobs,
         )
 
-    def _owners(self) -> Array:
-        return np.searchsorted(self.classes_, self.component_labels_)
+    def _posterior(self, rows: Rows) -> Posterior:
+        classes = Gaussians(**self._classes)
+        owners = np.searchsorted(self.classes_, self.component_labels_)
+        return Posterior(rows.values, rows.proportions, classes, owners, self.n_jobs)
 
     def _check_rows(self, X: ArrayLike) -> Array:
         check_is_fitted(self)

@@ -1,24 +1,33 @@
-"""From the feature columns to what the classes describe: no units, no hot pixels."""
+"""From the feature columns to the values that the classes describe.
+
+*Values* have the shape (n_dimensions, n_pixels), and a total variance of about 1.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._columns import SURVEY_SIZE, column_extent, describe_columns
+from sklearn_mgmm._gaussian._columns import column_extent, describe_columns
 from sklearn_mgmm._gaussian._moments import ROUNDING, Gaussians
-from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm.spatial._graph import Graph
 
-# More bands than this are reduced to as many components.
+# More bands than this are reduced to as many principal components.
 MAX_DIMENSIONS = 10
+# A narrow column counts as if it had this share of the widest one's spread. So the
+# chroma of a grey JPEG stays faint, and a column in other units still has a say.
+_LEAST_SPREAD = 0.2
+# Added to the shares of variance between and within classes, to bound their ratio.
+_LEAST_SHARE = 0.02
+# That ratio leaves out the tails, which may be specks.
+_TAIL = 0.005
 # A hot pixel lies beyond this central share of the values by more than its width.
 _BULK = 0.9
-# The most measurement variance of an image with no speckle, as a share of its own.
-_EXACT = 1e-3
-# With this, 2% of flipped pixels are enough to make the whole step uncertain.
-_SPECKLE_FACTOR = 5.0
-# Standardised values stop here, so that their squares fit in float32.
+# With this, 2% of flipped pixels are enough to make a whole step uncertain.
+_SPECKLE_FACTOR = 10.0
+# The least measurement variance, as a share of the column's variance.
+_LEAST_NOISE = 1e-8
+# Values stop here, so that their squares fit in float32.
 _LARGEST = 1e9
 
 
@@ -36,21 +45,23 @@ class Projection(NamedTuple):
     noise: Array  # (n_dimensions,), the variance of a measurement
 
     def apply(self, features: Array) -> Array:
-        """Return the outputs that the classes describe."""
-        Z = np.empty((len(features), len(self.noise)))
+        """Turn features (n_pixels, n_features) into values."""
+        kept = self.rotation[:, : len(self.noise)]
+        values = np.empty((len(self.noise), len(features)))
         for rows in self._blocks(features):
-            Z[rows] = self._standardize(features[rows]) @ self.rotation[:, : Z.shape[1]]
-        return Z
+            values[:, rows] = kept.T @ self._standardize(features[rows])
+        return values
 
     def log_density_of_rest(self, features: Array) -> Array:
-        """Return what turns a density of the classes into one of the features."""
+        """Return what turns a log-density of the values into one of the features."""
         rest = self.rotation[:, len(self.noise) :]
-        constant = np.linalg.slogdet(self.rotation)[1] - np.log(self.scale).sum()
-        result = np.full(
-            len(features), constant - rest.shape[1] * np.log(2 * np.pi) / 2
-        )
-        for rows in self._blocks(features) if rest.size else []:
-            result[rows] -= ((self._standardize(features[rows]) @ rest) ** 2).sum(1) / 2
+        log_jacobian = np.linalg.slogdet(self.rotation)[1] - np.log(self.scale).sum()
+        peak = -rest.shape[1] * np.log(2 * np.pi) / 2
+        result = np.full(len(features), log_jacobian + peak)
+        if rest.size:
+            for rows in self._blocks(features):
+                outputs = rest.T @ self._standardize(features[rows])
+                result[rows] -= (outputs**2).sum(axis=0) / 2
         return result
 
     @property
@@ -59,6 +70,11 @@ class Projection(NamedTuple):
         inverse = np.zeros((len(self.columns), len(self.center)))
         inverse[:, self.columns] = np.linalg.inv(self.rotation) * self.scale
         return inverse
+
+    @property
+    def black(self) -> Array:
+        """The value (n_dimensions,) of a pixel whose features are all 0."""
+        return self.apply(np.zeros((1, len(self.center))))[:, 0]
 
     def restore(self, classes: Gaussians) -> Gaussians:
         """Return classes over the features. A constant one gets a token variance."""
@@ -70,54 +86,147 @@ class Projection(NamedTuple):
         return restored
 
     def _blocks(self, features: Array) -> list[slice]:
-        return blocks(len(features), 2**18 // features.shape[1] + 1)
+        return blocks(len(features), 2**16 // features.shape[1] + 1)
 
     def _standardize(self, features: Array) -> Array:
+        standard = features.T[self.columns].astype(np.float64, "C", copy=False)
         with np.errstate(over="ignore"):
-            centred = features[:, self.columns] - self.center[self.columns]
-            return (centred / self.scale).clip(-_LARGEST, _LARGEST)
+            standard -= self.center[self.columns, None]
+            standard /= self.scale[:, None]
+        return standard.clip(-_LARGEST, _LARGEST, out=standard)
+
+
+def standardize(features: Array, survey: Array) -> Projection:
+    """Give each column unit variance, leaving gross outliers out of account.
+
+    ``survey`` indexes a sample of the rows.
+    """
+    described = describe_columns(features[survey], _extent(features))
+    columns = described.varying
+    return Projection(
+        columns=columns,
+        center=described.center,
+        scale=described.scale[columns],
+        rotation=np.eye(len(columns)),
+        noise=described.noise + _LEAST_NOISE,
+    )
+
+
+def fit_projection(features: Array, survey: Array, graph: Graph) -> Projection:
+    """Put the columns on one scale, favour those with classes, and reduce bands."""
+    standard = standardize(features, survey)
+    if not len(standard.columns):
+        return standard
+    own = standard.apply(features[survey])
+    around = np.array(
+        [standard.apply(features[i]) for i in graph.neighbours[:, survey]]
+    )
+    exists = graph.gaps[:, survey] > 0
+
+    spreads = np.maximum(standard.scale / standard.scale.max(), _LEAST_SPREAD)
+    weights = spreads * np.sqrt(_fisher_ratios(own, around))
+    weights /= np.linalg.norm(weights)
+    noise = np.minimum(standard.noise, _speckle(own, around, exists) + _LEAST_NOISE)
+    projection = standard._replace(
+        scale=standard.scale / weights, noise=noise * weights**2
+    )
+    if len(weights) > MAX_DIMENSIONS:
+        return _reduce_bands(projection, own * weights[:, None])
+    return projection
+
+
+def _fisher_ratios(own: Array, around: Array) -> Array:
+    """Return each column's variance between over that within two classes, at best.
+
+    The classes are cut on local means, so a column of mere noise has a low ratio.
+    """
+    limits = np.quantile(own, [_TAIL, 1 - _TAIL], axis=1)[..., None]
+    own = own.clip(*limits)
+    local = (own + around.clip(*limits).sum(axis=0)) / (1 + len(around))
+    local = np.sort(local - local.mean(axis=1, keepdims=True), axis=1)
+    n_below = np.arange(1, local.shape[1])
+    between = local.cumsum(axis=1)[:, :-1] ** 2 / (n_below * n_below[::-1])
+    total = np.maximum(own.var(axis=1), local.var(axis=1)) + _LEAST_NOISE
+    shares = between.max(axis=1, initial=0) / total
+    return (shares + _LEAST_SHARE) / (1 - shares + _LEAST_SHARE)
+
+
+def _speckle(own: Array, around: Array, exists: Array) -> Array:
+    """Bound each column's measurement variance by pixels unlike all their neighbours.
+
+    So the speckle of a two-tone scan is noise, whereas a clean drawing is exact.
+    """
+    excess = own - own.clip(around.min(axis=0), around.max(axis=0))
+    enclosed = exists.all(axis=0)
+    return _SPECKLE_FACTOR * (excess**2 @ enclosed) / max(enclosed.sum(), 1)
+
+
+def _reduce_bands(projection: Projection, values: Array) -> Projection:
+    """Keep the leading principal components of some values, and whiten the rest."""
+    variances, axes = np.linalg.eigh(np.cov(values, bias=True))
+    axes = axes[:, ::-1] * np.where(axes[:, ::-1].sum(axis=0) < 0, -1, 1)
+    noise = projection.noise @ axes**2
+    rest = slice(MAX_DIMENSIONS, None)
+    axes[:, rest] /= np.sqrt(variances[::-1].clip(0) + noise)[rest]
+    center = projection.center.copy()
+    center[projection.columns] += values.mean(axis=1) * projection.scale
+    return projection._replace(
+        center=center, rotation=axes, noise=noise[:MAX_DIMENSIONS]
+    )
 
 
 def _extent(features: Array) -> Array:
     """Return each column's range, or refuse one that no variance can describe."""
-    return column_extent(*np.array([[each.min(), each.max()] for each in features.T]).T)
+    low = np.array([column.min() for column in features.T])
+    high = np.array([column.max() for column in features.T])
+    return column_extent(low, high)
 
 
-def standardize(features: Array, *, robust: bool = False) -> Projection:
-    """Give each column unit variance; if ``robust``, without its gross outliers."""
-    extent = _extent(features)
-    survey = features[spread(len(features), SURVEY_SIZE)].astype(np.float64)
-    described = describe_columns(survey, extent)
-    columns = np.flatnonzero(extent)
-    spreads = (survey - described.center).std(axis=0)
-    # The survey may have missed every row that differs, or all but a minute wobble.
-    scale = np.where(spreads > 1e-4 * extent, spreads, extent)[columns]
-    if robust:  # A saturated speck must not make the other classes look alike.
-        scale = np.minimum(scale, described.scale[columns])
-    noise = described.variance[columns] / scale**2 + 1e-8
-    return Projection(columns, described.center, scale, np.eye(len(columns)), noise)
+def usual_range(features: Array) -> Array:
+    """Return the bounds (2, n_features) beyond which a row is an outlier of these."""
+    _extent(features)
+    low, high = np.quantile(features, [(1 - _BULK) / 2, (1 + _BULK) / 2], axis=0)
+    # On a blank ground, dots are the drawing.
+    width = np.where(high > low, high - low, np.inf)
+    return np.array([low - width, high + width], float)
 
 
-def allow_for_speckle(
-    projection: Projection, features: Array, graph: Graph
-) -> Projection:
-    """Count a column's step as measurement error only as far as lone pixels show it.
+def replace_hot_pixels(
+    features: Array, bounds: Array, graph: Graph
+) -> tuple[Array, Array]:
+    """Give hot and dead pixels their neighbours' median, in place.
 
-    So the speckle of a two-tone scan is noise, whereas a clean drawing is exact.
+    Such a pixel is out of ``bounds``, and fewer than two pixels around it are even
+    half as far out. So a spot is kept, and so is a line in any direction.
+
+    Returns
+    -------
+    hot : ndarray of shape (n_hot,)
+        Their places.
+    originals : ndarray of shape (n_hot, n_features)
+        Their features as they were.
     """
-    pixels = spread(len(features), SURVEY_SIZE)
-    around, counted = _surround(pixels, graph)
-    enclosed = counted.sum(axis=0) == len(around) - 1
-    noise = np.minimum(projection.noise, _EXACT)
-    for j, column in enumerate(projection.columns if enclosed.any() else []):
-        own = features[pixels[enclosed], column] / projection.scale[j]
-        others = features[around[:, enclosed], column] / projection.scale[j]
-        low = others.min(axis=0, where=counted[:, enclosed], initial=np.inf)
-        high = others.max(axis=0, where=counted[:, enclosed], initial=-np.inf)
-        speckle = _SPECKLE_FACTOR * np.mean((own - own.clip(low, high)) ** 2)
-        steps = np.diff(np.unique(own))
-        noise[j] = max(noise[j], min(speckle, steps.min(initial=np.inf) ** 2 / 12))
-    return projection._replace(noise=noise)
+    repairs = []
+    least_alike = min(2, len(graph.spacing))
+    for j, (low, high) in enumerate(bounds.T):
+        column = features[:, j]
+        pixels = np.flatnonzero((column < low) | (column > high))
+        if not len(pixels):
+            continue
+        around, counted = _surround(pixels, graph)
+        middle = low / 2 + high / 2
+        alike = (column[around] - middle) / (column[pixels] - middle) > 0.5
+        n_alike = (alike & counted).sum(axis=0)
+        hot = (n_alike < least_alike) & (n_alike < counted.sum(axis=0))
+        if hot.any():
+            others = np.where(counted & ~alike, column[around], np.nan)
+            repairs.append((pixels[hot], j, np.nanmedian(others[:, hot], axis=0)))
+    places = [np.empty(0, np.intp), *(pixels for pixels, _, _ in repairs)]
+    all_hot = np.unique(np.concatenate(places))
+    originals = features[all_hot]
+    for pixels, j, medians in repairs:
+        features[pixels, j] = medians
+    return all_hot, originals
 
 
 def _surround(pixels: Array, graph: Graph) -> tuple[Array, Array]:
@@ -127,56 +236,3 @@ def _surround(pixels: Array, graph: Graph) -> tuple[Array, Array]:
         around = np.vstack([around, *graph.neighbours[d : d + 2, around]])
     around = np.sort(around, axis=0)
     return around, (np.diff(around, axis=0, prepend=-1) > 0) & (around != pixels)
-
-
-def reduce_bands(projection: Projection, features: Array, graph: Graph) -> Projection:
-    """Keep the directions in which neighbouring pixels vary together the most.
-
-    Unlike principal components, these are not drawn to bands of mere noise.
-    """
-    if len(projection.columns) <= MAX_DIMENSIONS:
-        return projection
-    rows = spread(len(features), 2 * SURVEY_SIZE)
-    here = projection.apply(features[rows])
-    there = projection.apply(features[graph.neighbours[rows % len(graph.gaps), rows]])
-    shared = (here - here.mean(axis=0)).T @ (there - here.mean(axis=0))
-    directions = np.linalg.eigh(shared + shared.T)[1][:, ::-1]
-    directions *= np.where(directions.sum(axis=0) < 0, -1, 1)
-    kept, rest = np.split(directions, [MAX_DIMENSIONS], axis=1)
-    kept = kept / max((here @ kept).std(axis=0).max(), 1e-3)
-    second = here.T @ here / len(rows) + np.diag(projection.noise)
-    variances, axes = np.linalg.eigh(rest.T @ second @ rest)
-    rotation = np.hstack([kept, rest @ axes / np.sqrt(variances)])
-    return projection._replace(rotation=rotation, noise=projection.noise @ kept**2)
-
-
-def usual_range(features: Array) -> Array:
-    """Return the bounds (2, n_features) within which no pixel counts as hot."""
-    _extent(features)
-    survey = features[spread(len(features), SURVEY_SIZE)]
-    low, high = np.quantile(survey, [(1 - _BULK) / 2, (1 + _BULK) / 2], axis=0)
-    # On a blank ground, dots are the drawing.
-    width = np.where(high > low, high - low, np.inf)
-    return np.array([low - width, high + width], float)
-
-
-def replace_hot_pixels(features: Array, bounds: Array, graph: Graph) -> Array:
-    """Give hot and dead pixels their neighbours' median, in place; return which.
-
-    Such a pixel is out of ``bounds``, and fewer than two pixels around it are even
-    half as far out. So a spot is kept, and so is a line in any direction.
-    """
-    found = [np.empty(0, np.intp)]
-    n_axes = len(graph.spacing)
-    for values, (low, high) in zip(features.T, bounds.T, strict=True):
-        pixels = np.flatnonzero((values < low) | (values > high))
-        around, counted = _surround(pixels, graph)
-        middle = low / 2 + high / 2 if len(pixels) else 0
-        alike = (values[around] - middle) / (values[pixels] - middle) > 0.5
-        n_around, n_alike = counted.sum(axis=0), (alike & counted).sum(axis=0)
-        hot = (n_alike < min(2, n_axes)) & (n_around > n_alike)
-        others = np.where(counted & ~alike, values[around], np.nan)[:, hot]
-        if hot.any():
-            values[pixels[hot]] = np.nanmedian(others, axis=0)
-            found.append(pixels[hot])
-    return np.unique(np.concatenate(found))

@@ -1,365 +1,250 @@
-"""A whole fit, stage by stage."""
+"""The fit of each algorithm, stage by stage. Pixels are in order of cell."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.cluster import KMeans
 
 from sklearn_mgmm._gaussian._density import weighted_statistics
-from sklearn_mgmm._gaussian._em import EMResult
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._grid import Lattice, spread
+from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.spatial import _features, _seeds
 from sklearn_mgmm.spatial._classes import (
-    EMPTY,
     FLOOR,
-    classes_of_labels,
+    Posterior,
     estimate_classes,
-    kmeans,
-    one_hot,
+    log_density_maps,
 )
 from sklearn_mgmm.spatial._features import Projection
-from sklearn_mgmm.spatial._graph import Graph, build_graph, checkerboard
-from sklearn_mgmm.spatial._input import Settings, feature_columns
+from sklearn_mgmm.spatial._graph import EDGE_NU, Graph
+from sklearn_mgmm.spatial._input import Options, feature_columns
+from sklearn_mgmm.spatial._learn import class_order, learn, pad_classes
 from sklearn_mgmm.spatial._lookup import fingerprint
-from sklearn_mgmm.spatial._mean_field import (
-    RULED_OUT,
-    Inference,
-    Parameters,
-    Problem,
-    at_mean_exposure,
-    pixel_weights,
-)
-from sklearn_mgmm.spatial._predict import fix_labels, label_rows
-from sklearn_mgmm.spatial._published import Prior, map_em, tightest_prior
-from sklearn_mgmm.spatial._sample import Sample, draw_sample
+from sklearn_mgmm.spatial._map_em import Prior, map_em
+from sklearn_mgmm.spatial._predict import Model, fix_labels, infer
+from sklearn_mgmm.spatial._sample import draw_survey
 from sklearn_mgmm.spatial._shading import Shading
-from sklearn_mgmm.spatial._start import Start, find_start
-from sklearn_mgmm.spatial._table import number_by_bic, plain_em
+from sklearn_mgmm.tree import MGMMTree
 
-# The published model learns no radius, so other images get this one, in pixels.
-_USUAL_RADIUS = 2.0
-# No class's variance falls below this share of the classes' mean. It stands for the
-# pixels that mix two classes, all of which the wider would otherwise take. Chosen on
-# fluorescent nuclei, a printed page and T1 volumes.
-_LEAST_VARIANCE = 0.5
-# With more features than this, the classes share one covariance: each of their own
-# would have over three times the parameters of a mean.
-_FEW_FEATURES = 5
-_SEEDED_PATCHES = 32  # for each class
+# A table is standardised by this many of its rows.
+_TABLE_SURVEY_SIZE = 4096
 
 
-class Model(NamedTuple):
-    """The result of a fit. Pixels are in order of cell."""
+class Fit(NamedTuple):
+    """A model, and what it makes of the fitted pixels."""
 
-    projection: Projection
-    bounds: Array  # (2, n_features), outside which a pixel may be hot
-    inference: Inference
+    model: Model
     covariance_type: str
-    owners: Array  # (n_components,), the index of each component's class
+    owners: Array  # (n_components,), the index of each Gaussian's label
     fields: list[Shading]  # one for each image
     prior: Prior
+    u: Array | None  # (n_axes, n_pixels), the weights of a Potts prior's edges
     proportions: Array  # (n_components, n_pixels)
-    labels: Array  # (n_pixels,), indices of classes
+    labels: Array  # (n_pixels,)
     fingerprints: Array  # (n_pixels,)
     history: Array
+    n_iter: int
     converged: bool
 
 
-def fit_model(
-    X: Array,
-    lattice: Lattice | None,
-    spacing: Array,
-    seeds: Array | None,
-    settings: Settings,
-) -> Model:
-    """Fit the model that the settings ask for."""
-    if lattice is None:
-        return _fit_table(X, settings)
-    # In order of cell, so that the order of the rows cannot matter.
-    features = X[:, feature_columns(X.shape[1], lattice.columns)]
-    features = features.take(lattice.rows, axis=0)
-    graph = build_graph(lattice.cells, lattice, spacing)
-    if settings.published:
-        return _fit_published(features, lattice, graph, settings)
-    seeds = None if seeds is None else seeds[lattice.rows]
-    return _fit_potts(features, lattice, graph, seeds, settings)
+def fit_mean_field(
+    X: Array, graph: Graph, seeds: Array | None, options: Options
+) -> Fit:
+    """Fit the Potts mixture: learn on a sample, then infer every pixel.
 
-
-class _Pixels(NamedTuple):
-    """The features as the classes see them."""
-
-    projection: Projection
-    bounds: Array
-    Z: Array  # (n_pixels, n_dimensions), with hot pixels replaced
-    hot: Array  # their indices
-    fingerprints: Array
-    most: int  # classes that are worth trying
-
-
-def _fit_potts(
-    features: Array,
-    lattice: Lattice,
-    graph: Graph,
-    seeds: Array | None,
-    settings: Settings,
-) -> Model:
-    projection, bounds, Z, hot, fingerprints, most = _prepare(features, graph, settings)
-
-    # All is learnt on a sample: first the start, then the radius, then EM.
-    sample = draw_sample(Z, lattice.cells, lattice, graph.spacing, _wanted(Z, seeds))
-    marks = None if seeds is None else seeds[sample.pixels]
-    start = find_start(sample, projection.noise, most, marks, settings)
-    problem, parameters, owners = _set_up_em(
-        sample, start, projection.noise, marks, settings
-    )
-    parameters, needed = problem.learn_radius(parameters)
-    radius = needed if settings.radius is None else settings.radius
-    # Under less smoothing than the noise needs, EM would lose classes that overlap.
-    result = problem.solve(
-        parameters,
-        max(radius, needed),
-        settings.tol_per_row,
-        settings.max_iter,
-        settings.verbose,
-    )
-
-    classes, fields = at_mean_exposure(result.parameters, sample)
-    order = _class_order(projection, classes)
-    classes, owners = classes.take(order), owners[order]
-    if seeds is None:
-        classes = _pad(classes, settings.n_components or len(order))
-        owners = np.arange(len(classes.weights))
-    inference = Inference(
-        classes=classes,
-        noise=projection.noise,
-        radius=radius,
-        edge_scale=start.edge_scale,
-        spacing=graph.spacing,
-        degree=settings.degree,
-        test_shading=settings.test_shading,
-        n_jobs=settings.n_jobs,
-    )
-
-    fields = _remove_shading(Z, lattice, sample, fields, inference)
-    proportions = _infer(Z, graph, inference, hot, seeds, owners)
-    labels = label_rows(Z, classes, proportions, owners, settings.n_jobs)
-    used = np.flatnonzero(np.bincount(labels))
-    if settings.n_components is None and seeds is None and len(used) < len(owners):
-        # A class that is the most probable nowhere does not count.
-        classes, owners = classes.take(used), np.arange(len(used))
-        classes = classes._replace(weights=classes.weights / classes.weights.sum())
-        inference = inference._replace(classes=classes)
-        proportions = _infer(Z, graph, inference, hot, seeds, owners)
-        labels = label_rows(Z, classes, proportions, owners, settings.n_jobs)
-    shape = (len(owners), len(graph.spacing))
-    return Model(
-        projection=projection,
-        bounds=bounds,
-        inference=inference,
-        covariance_type=str(problem.covariance_type),
-        owners=owners,
-        fields=fields,
-        prior=tightest_prior(shape, student=settings.student),
-        proportions=proportions,
-        labels=labels,
-        fingerprints=fingerprints,
-        history=result.history,
-        converged=result.converged,
-    )
-
-
-def _prepare(features: Array, graph: Graph, settings: Settings) -> _Pixels:
-    """Replace hot pixels, divide out the units and reduce the bands."""
-    clean, bounds = features.copy(), _features.usual_range(features)
-    hot = _features.replace_hot_pixels(clean, bounds, graph)
-    projection = _features.standardize(clean, robust=True)
-    projection = _features.allow_for_speckle(projection, clean, graph)
-    projection = _features.reduce_bands(projection, clean, graph)
-    Z = projection.apply(clean)
-    fingerprints = fingerprint(Z)
-    most = _count_values(fingerprints, settings)
-    fingerprints[hot] = fingerprint(projection.apply(features[hot]))
-    return _Pixels(projection, bounds, Z, hot, fingerprints, most)
-
-
-def _set_up_em(
-    sample: Sample, start: Start, noise: Array, seeds: Array | None, settings: Settings
-) -> tuple[Problem, Parameters, Array]:
-    """Return what EM holds fixed, where it starts, and the class of each Gaussian."""
-    labels, owners = start.labels, np.arange(start.labels.max() + 1)
-    weights, forbidden = pixel_weights(start.u, sample.graph), None
+    Parameters
+    ----------
+    X : ndarray of shape (n_pixels, n_columns)
+        The user's rows.
+    graph : Graph
+        Their pixels.
+    seeds : ndarray of shape (n_pixels,), or None
+        The index of a row's label, or -1.
+    options : Options
+        The parameters.
+    """
+    features = _features_by_cell(X, graph)
     if seeds is not None:
-        labels, owners = _seeds.split_by_seeds(start.denoised.T, labels, seeds)
-        weights = weights * _seeds.seed_weights(seeds)
-        forbidden = _seeds.forbidden(seeds, owners)
-    kind = settings.covariance_type or (
-        "full" if start.by_spread or len(noise) <= _FEW_FEATURES else "tied"
-    )
-    floor = 0.0 if start.by_spread else _LEAST_VARIANCE
-    statistics = weighted_statistics(start.Z, one_hot(labels, len(owners)) * weights, 1)
-    classes = estimate_classes(statistics, noise, kind, None, floor)
-    problem = Problem(
-        sample=sample,
-        u=start.u,
-        weights=weights,
-        noise=noise,
-        test_shading=settings.test_shading,
-        n_jobs=settings.n_jobs,
-        covariance_type=kind,
-        floor=floor,
-        forbidden=forbidden,
-    )
-    return problem, Parameters(classes, start.fields), owners
+        seeds = seeds[graph.lattice.rows]
+    survey = draw_survey(graph)
+    bounds = _features.usual_range(features[survey])
+    hot, hot_features = _features.replace_hot_pixels(features, bounds, graph)
+    projection = _features.fit_projection(features, survey, graph)
+    values = projection.apply(features)
+    fingerprints = fingerprint(values)
+    fingerprints[hot] = fingerprint(projection.apply(hot_features))
+    del features
 
-
-def _infer(
-    Z: Array,
-    graph: Graph,
-    inference: Inference,
-    hot: Array,
-    seeds: Array | None,
-    owners: Array,
-) -> Array:
-    """Return the proportions of every pixel. A seed keeps its class."""
-    log_densities = inference.log_densities(Z)
-    if seeds is not None:
-        log_densities[_seeds.forbidden(seeds, owners)] = RULED_OUT
-    u = inference.edge_weights(Z, graph)
-    proportions = inference.proportions(log_densities, graph, u)
+    model, owners, fields, history, converged = learn(
+        values, graph, seeds, projection, bounds, options
+    )
+    for number, field in enumerate(fields):
+        if field.coefficients.any():
+            pixels = graph.lattice.image(number)
+            field.remove(
+                values[:, pixels], graph.lattice.positions(graph.cells[pixels])
+            )
+    evidence = None if seeds is None else _seeds.penalties(seeds, owners)
+    proportions, u = infer(model, values, graph, options.n_jobs, evidence=evidence)
     fix_labels(proportions, hot)
     if seeds is not None:
         marked = np.flatnonzero(seeds >= 0)
         allowed = (proportions[:, marked] + FLOOR) * (owners[:, None] == seeds[marked])
         proportions[:, marked] = allowed / allowed.sum(axis=0)
-    return proportions
 
-
-def _count_values(fingerprints: Array, settings: Settings) -> int:
-    """Return the most classes to try, which is no more than the distinct pixels."""
-    most = settings.n_components or settings.max_components
-    if len(np.unique(fingerprints[spread(len(fingerprints), 16 * most)])) >= most:
-        return most
-    return min(len(np.unique(fingerprints)), most)
-
-
-def _wanted(Z: Array, seeds: Array | None) -> Array:
-    """Return pixels that a sample must hold: the extremes, and seeds of each class."""
-    wanted = [np.array([column.argmin(), column.argmax()]) for column in Z.T]
-    for label in [] if seeds is None else range(seeds.max() + 1):
-        marked = np.flatnonzero(seeds == label)
-        wanted.append(marked[spread(len(marked), _SEEDED_PATCHES)])
-    return np.concatenate([np.empty(0, np.intp), *wanted])
-
-
-def _remove_shading(
-    Z: Array,
-    lattice: Lattice,
-    sample: Sample,
-    learnt: list[Shading],
-    inference: Inference,
-) -> list[Shading]:
-    """Correct Z in place, and return the field of each image."""
-    fields = []
-    for number in range(lattice.n_images):
-        rows = lattice.image(number)
-        cells = lattice.cells[rows]
-        if len(learnt) == lattice.n_images and (
-            len(learnt) == 1 or len(sample.Z) == len(Z)
-        ):
-            fields.append(learnt[number])
-        else:  # The sample held too little of each image.
-            nothing = np.empty(0, np.intp)
-            own = draw_sample(Z[rows], cells, lattice, inference.spacing, nothing)
-            fields.append(inference.shading(own))
-        if fields[-1].coefficients.any():
-            fields[-1].remove(Z[rows], lattice.positions(cells))
-    return fields
-
-
-def _class_order(projection: Projection, classes: Gaussians) -> Array:
-    """Number classes by their first feature, so that labels mean the same each time."""
-    first = projection.inverse[: len(projection.noise), projection.columns[:1]]
-    return np.argsort((classes.means @ first).sum(axis=1), kind="stable")
-
-
-def _pad(classes: Gaussians, n_components: int) -> Gaussians:
-    """Add empty copies of the last class, for an image with too few values."""
-    n_found = len(classes.weights)
-    classes = classes.take(np.arange(n_components).clip(0, n_found - 1))
-    classes.weights[n_found:] = EMPTY**2
-    return classes
-
-
-def _fit_published(
-    features: Array, lattice: Lattice, graph: Graph, settings: Settings
-) -> Model:
-    projection = _features.standardize(features)
-    Z, noise = projection.apply(features), projection.noise
-    fingerprints, number = fingerprint(Z), settings.n_components
-    if number is None:
-        sample = draw_sample(Z, lattice.cells, lattice, graph.spacing, _wanted(Z, None))
-        most = _count_values(fingerprints, settings)
-        start = find_start(sample, noise, most, None, settings._replace(degree=0))
-        number = start.labels.max() + 1
-    labels = kmeans(Z, number, settings.seed)
-    classes = classes_of_labels(Z, labels, number, noise, settings.plain_type)
-    black = checkerboard(lattice.cells, lattice)
-    proportions, result = map_em(Z, graph, black, classes, noise, settings)
-    classes, prior = result.parameters
-    order = _class_order(projection, classes)
-    classes, prior = classes.take(order), Prior(prior.beta[order], prior.nu[order])
-    model = _plain_model(
-        Z, projection, classes, proportions[order], prior, result, settings
+    shape = (len(owners), len(graph.spacing))
+    prior = Prior(
+        beta=np.broadcast_to(model.edge_scale, shape).copy(),
+        nu=np.full(shape, EDGE_NU if options.student else np.inf),
     )
-    flat = Shading(np.zeros((2, len(graph.spacing))), np.zeros((2, Z.shape[1], 0)))
-    return model._replace(fingerprints=fingerprints, fields=[flat] * lattice.n_images)
+    posterior = Posterior(values, proportions, model.classes, owners, options.n_jobs)
+    return Fit(
+        model=model,
+        covariance_type=options.covariance_type.replace("auto", "full"),
+        owners=owners,
+        fields=fields,
+        prior=prior,
+        u=np.asarray(u, np.float16),
+        proportions=proportions,
+        labels=posterior.labels(),
+        fingerprints=fingerprints,
+        history=history,
+        n_iter=len(history) - 1,
+        converged=converged,
+    )
 
 
-def _fit_table(X: Array, settings: Settings) -> Model:
-    projection = _features.standardize(X)
-    Z, noise = projection.apply(X), projection.noise
-    number = settings.n_components or number_by_bic(Z, noise, settings)
-    result = plain_em(Z, noise, number, settings)
-    classes = result.parameters.take(_class_order(projection, result.parameters))
-    proportions = np.broadcast_to(classes.weights[:, None], (number, len(Z)))
-    prior = tightest_prior((number, 0), student=settings.student)
-    return _plain_model(Z, projection, classes, proportions, prior, result, settings)
+def _features_by_cell(X: Array, graph: Graph) -> Array:
+    """Copy the features in order of cell, so that the order of the rows is lost."""
+    columns = feature_columns(X.shape[1], graph.lattice.columns)
+    return X.T[columns].take(graph.lattice.rows, axis=1).T
+
+
+def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
+    """Fit the model of Sfikas et al. as published: MAP-EM from k-means."""
+    number = options.n_components
+    if number is None:
+        counted = fit_mean_field(X, graph, None, options)
+        number = len(counted.owners)
+    features = _features_by_cell(X, graph)
+    survey = draw_survey(graph)
+    projection = _features.standardize(features, survey)
+    values = projection.apply(features)
+    covariance_type = options.covariance_type.replace("auto", "full")
+
+    def estimate(z: Array) -> Gaussians:
+        statistics = weighted_statistics(values.T, z, options.n_jobs)
+        return estimate_classes(statistics, projection.noise, covariance_type)
+
+    labels = np.zeros(len(features), np.intp)
+    n_distinct = len(np.unique(fingerprint(values[:, survey])))
+    if n_distinct > 1:
+        kmeans = KMeans(min(number, n_distinct), random_state=options.seed)
+        labels = kmeans.fit(values.T[survey]).predict(values.T)
+    start = estimate(np.eye(number, dtype=np.float32)[:, labels])
+    proportions, result = map_em(
+        graph,
+        start,
+        partial(
+            log_density_maps, values, noise=projection.noise, n_jobs=options.n_jobs
+        ),
+        estimate,
+        student=options.student,
+        tol=options.tol,
+        max_iter=options.max_iter,
+        verbose=options.verbose,
+        n_jobs=options.n_jobs,
+    )
+    classes, prior = result.parameters
+    order = class_order(projection, classes)
+    classes = classes.take(order)
+    proportions = proportions[order]
+    owners = np.arange(number)
+    n_axes = len(graph.spacing)
+    flat = Shading(np.zeros((2, n_axes)), np.zeros((2, len(values), 1)))
+    model = _plain_model("map_em", projection, classes, n_axes, options)
+    return Fit(
+        model=model._replace(first_classes=start.take(order)),
+        covariance_type=covariance_type,
+        owners=owners,
+        fields=[flat] * graph.lattice.n_images,
+        prior=Prior(prior.beta[order], prior.nu[order]),
+        u=None,
+        proportions=proportions,
+        labels=Posterior(values, proportions, classes, owners, options.n_jobs).labels(),
+        fingerprints=fingerprint(values),
+        history=result.history,
+        n_iter=len(result.history) - 1,
+        converged=result.converged,
+    )
+
+
+def fit_table(X: Array, options: Options) -> Fit:
+    """Fit an ordinary mixture, with the tree, to rows that have no lattice."""
+    projection = _features.standardize(X, spread(len(X), _TABLE_SURVEY_SIZE))
+    values = projection.apply(X)
+    number = options.n_components
+    if number is not None:
+        number = min(number, len(np.unique(fingerprint(values))))
+    tree = MGMMTree(
+        n_components=number,
+        max_leaf_nodes=None if number else options.max_components,
+        covariance_type=options.covariance_type,
+        max_iter=options.max_iter,
+        tol=options.tol,
+        n_jobs=options.n_jobs,
+        random_state=options.seed,
+        verbose=options.verbose,
+    ).fit(X)
+    leaves = Gaussians(tree.weights_, tree.means_, tree.covariances_)
+    center = projection.center[projection.columns]
+    classes = leaves.marginal(projection.columns).affine(
+        np.diag(1 / projection.scale), -center / projection.scale
+    )
+    classes = pad_classes(
+        classes.take(class_order(projection, classes)), options.n_components
+    )
+    owners = np.arange(len(classes.weights))
+    proportions = np.broadcast_to(classes.weights[:, None], (len(owners), len(X)))
+    posterior = Posterior(values, proportions, classes, owners, options.n_jobs)
+    no_edges = np.empty((len(owners), 0))
+    return Fit(
+        model=_plain_model("mean_field", projection, classes, 0, options),
+        covariance_type=tree.covariance_type_,
+        owners=owners,
+        fields=[],
+        prior=Prior(no_edges, no_edges),
+        u=None,
+        proportions=proportions.astype(np.float32),
+        labels=posterior.labels(),
+        fingerprints=np.empty(0, np.float32),
+        history=posterior.log_density().mean(keepdims=True),
+        n_iter=tree.n_iter_,
+        converged=tree.converged_,
+    )
 
 
 def _plain_model(
-    Z: Array,
+    algorithm: str,
     projection: Projection,
     classes: Gaussians,
-    proportions: Array,
-    prior: Prior,
-    result: EMResult,
-    settings: Settings,
+    n_axes: int,
+    options: Options,
 ) -> Model:
-    """Describe a fit that has no hot pixels, shading or seeds."""
-    n_components, n_axes = prior.beta.shape
-    owners = np.arange(n_components)
-    inference = Inference(
-        classes,
-        projection.noise,
-        radius=_USUAL_RADIUS if n_axes else 0.0,
-        edge_scale=np.full(n_axes, np.inf),
-        spacing=np.ones(n_axes),
-        degree=0,
-        test_shading=False,
-        n_jobs=settings.n_jobs,
-    )
+    """Describe classes that come with no hot pixels, shading or Potts prior."""
     return Model(
+        algorithm=algorithm,
         projection=projection,
         bounds=np.outer([-np.inf, np.inf], np.ones(len(projection.center))),
-        inference=inference,
-        covariance_type=settings.plain_type,
-        owners=owners,
-        fields=[],
-        prior=prior,
-        proportions=proportions.astype(np.float32, copy=False),
-        labels=label_rows(Z, classes, proportions, owners, settings.n_jobs),
-        fingerprints=np.empty(0, np.float32),
-        history=result.history,
-        converged=result.converged,
+        classes=classes,
+        first_classes=classes,
+        student=options.student,
+        radius=0.0,
+        edge_scale=np.full(n_axes, np.inf),
+        degree=0,
+        optional_shading=False,
+        tol=options.tol,
+        max_iter=options.max_iter,
     )

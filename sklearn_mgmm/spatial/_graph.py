@@ -7,8 +7,9 @@ A *map* is a float32 array of shape (n_pixels,).
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 
-from sklearn_mgmm._grid import Lattice, cell_coordinates, spread
+from sklearn_mgmm._grid import Lattice, cell_coordinates
 from sklearn_mgmm._runtime import Array, kernel, readonly, thread_count, thread_map
 
 # Degrees of freedom of the Student-t distribution of differences across edges, and the
@@ -19,7 +20,6 @@ GUIDE_RADIUS = 1.0
 # The scale of the differences leaves out the largest tenth, which may be borders. Of a
 # Gaussian's variance, the rest keep this share.
 _TRIMMED_VARIANCE = 0.623
-_SCALE_SAMPLE_SIZE = 8192
 _FLAT = 1e-10  # a δ² that is mere rounding, as a share of the image's variance
 # Keeps decaying sums above the subnormal numbers, which are slow.
 _TINY = np.float32(1e-20)
@@ -34,21 +34,54 @@ class Graph(NamedTuple):
     (n_axes, n_pixels) describes the edge from each pixel backwards.
     """
 
+    lattice: Lattice
+    cells: Array  # (n_pixels,), increasing
+    spacing: Array  # (n_axes,), the length of a step; the shortest is 1
     neighbours: Array  # (2 n_axes, n_pixels), uint32
     gaps: Array  # (2 n_axes, n_pixels), uint8, in steps
-    spacing: Array  # (n_axes,), the length of a step; the shortest is 1
+
+    def take(self, pixels: Array | slice) -> "Graph":
+        """Link some of the pixels among themselves."""
+        return build_graph(self.cells[pixels], self.lattice, self.spacing)
+
+    def coordinates(self) -> list[Array]:
+        """Return the places along each axis, from the corner of the pixels' box."""
+        places = cell_coordinates(self.cells, self.lattice.strides)
+        return [along - along.min() for along in places]
+
+    def checkerboard(self) -> Array:
+        """Mark the black pixels. No two of one colour are adjacent."""
+        black = np.zeros(len(self.cells), bool)
+        for along in cell_coordinates(self.cells, self.lattice.strides):
+            black ^= (along & 1).astype(bool)
+        return black
+
+    def radius_for(self, n_neighbours: float) -> float:
+        """Return the radius of a blur whose weights add up to ``n_neighbours``.
+
+        A volume has more neighbours within any distance, unless its slices are thick.
+        """
+        steps = self.spacing[self.gaps[::2].any(axis=1)]
+        if not len(steps):
+            return 1.0
+
+        def excess(radius: float) -> float:
+            return np.prod(1 / np.tanh(steps / radius / 2)) - n_neighbours
+
+        return brentq(excess, 0.1, n_neighbours * steps.max())
 
 
 def build_graph(cells: Array, lattice: Lattice, spacing: Array) -> Graph:
     """Link some increasing cells of a lattice."""
     shape = (2 * len(spacing), len(cells))
-    neighbours, gaps = np.empty(shape, np.uint32), np.zeros(shape, np.uint8)
+    neighbours = np.empty(shape, np.uint32)
     neighbours[:] = np.arange(len(cells), dtype=np.uint32)
+    gaps = np.zeros(shape, np.uint8)
     cells = readonly(cells, np.int64)
     for d, stride in enumerate(lattice.strides[:-1]):
         both = slice(2 * d, 2 * d + 2)
         _link(cells, stride, lattice.margin, neighbours[both], gaps[both])
-    return Graph(neighbours, gaps, spacing)
+    return Graph(lattice, cells, spacing, neighbours, gaps)
 
 
 @kernel
@@ -69,14 +102,6 @@ def _link(
                 break
 
 
-def checkerboard(cells: Array, lattice: Lattice) -> Array:
-    """Mark the black cells. No two of one colour are adjacent."""
-    black = np.zeros(len(cells), bool)
-    for along in cell_coordinates(cells, lattice.strides):
-        black ^= (along & 1).astype(bool)
-    return black
-
-
 class Blur:
     """Sums over the other pixels, weighted by exp(-distance / radius).
 
@@ -93,7 +118,8 @@ class Blur:
         decay /= u
         np.exp(np.maximum(decay, -_STEEPEST_DECAY, out=decay), out=decay)
         decay *= gaps > 0
-        self._previous, self._decay = graph.neighbours, decay
+        self._previous = graph.neighbours
+        self._decay = decay
         self._n_jobs = n_jobs
         self.total = self.others(np.ones((1, gaps.shape[1]), np.float32))[0]
 
@@ -150,29 +176,33 @@ def _blur(
         out[i] = total[i] - values[i]
 
 
-def as_maps(Z: Array) -> Array:
-    """Turn rows (n_pixels, n_features) into one map for each feature."""
-    return np.ascontiguousarray(Z.T, np.float32)
-
-
 def squared_differences(maps: Array, graph: Graph) -> Array:
-    """Return δ² across each edge, summed over the maps; 0 where there is no edge."""
+    """Return δ² (n_axes, n_pixels), summed over the maps; 0 where there is no edge."""
     squares = np.zeros(graph.gaps[::2].shape, np.float32)
-    for total, previous in zip(squares, graph.neighbours[::2], strict=True):
-        for values in maps:
-            total += (values - values.take(previous)) ** 2
+    _add_squared_differences(readonly(maps, np.float32), graph.neighbours, squares)
     return squares
 
 
+@kernel
+def _add_squared_differences(maps: Array, neighbours: Array, squares: Array) -> None:
+    for d in range(len(squares)):
+        for k in range(len(maps)):
+            for i in range(maps.shape[1]):
+                difference = maps[k, i] - maps[k, neighbours[2 * d, i]]
+                squares[d, i] += difference * difference
+
+
 def difference_scale(squares: Array) -> Array:
-    """Estimate β, the squared scale of the differences within regions, by axis."""
-    scales = []
-    for values in squares[:, spread(squares.shape[1], _SCALE_SAMPLE_SIZE)]:
+    """Estimate β (n_axes,), the squared scale of the differences within regions."""
+    scales = np.full(len(squares), _FLAT)
+    for d, values in enumerate(squares):
         # Padding and clipped areas have no noise to measure.
-        values = np.sort(values[values > _FLAT])
-        smallest = values[: (len(values) + 1) * 9 // 10]
-        scales.append(smallest.sum() / max(len(smallest), 1) / _TRIMMED_VARIANCE)
-    return np.array(scales, float) + _FLAT
+        values = values[values > _FLAT]
+        n_kept = (len(values) + 1) * 9 // 10
+        if n_kept:
+            values.partition(n_kept - 1)
+            scales[d] += values[:n_kept].mean() / _TRIMMED_VARIANCE
+    return scales
 
 
 def edge_weights(squares: Array, scale: Array) -> Array:
@@ -181,9 +211,10 @@ def edge_weights(squares: Array, scale: Array) -> Array:
 
 
 def guide_differences(
-    maps: Array, graph: Graph, n_jobs: int | None, seen: Array | None = None
+    values: Array, graph: Graph, n_jobs: int | None, seen: Array | None = None
 ) -> Array:
-    """Return δ² of the blurred features, of the ``seen`` pixels alone if given."""
+    """Return δ² of the blurred values, of the ``seen`` pixels alone if given."""
+    maps = np.ascontiguousarray(values, np.float32)
     blur = Blur(graph, GUIDE_RADIUS, 1.0, n_jobs)
     if seen is None:
         return squared_differences(blur.mean(maps), graph)

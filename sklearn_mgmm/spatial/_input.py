@@ -1,4 +1,4 @@
-"""What the user gives: settings, positions, spacing and seeds."""
+"""What the user gives: options, positions, spacing and seeds."""
 
 import warnings
 from typing import NamedTuple
@@ -15,32 +15,22 @@ MAX_PIXELS_TIMES_CLASSES = 2**29
 MAX_CLASSES = 256
 
 
-class Settings(NamedTuple):
-    """The estimator's parameters. None stands for "auto"."""
+class Options(NamedTuple):
+    """The estimator's parameters that a fit needs. None stands for "auto"."""
 
     n_components: int | None
     max_components: int
-    covariance_type: str | None
+    covariance_type: str
     degree: int  # of the shading
-    test_shading: bool  # whether a field must pay to be kept
-    radius: float | None  # of the smoothing
+    optional_shading: bool
+    refit_exposure: bool
+    radius: float | None
     student: bool
-    published: bool
     tol: float
     max_iter: int
     verbose: bool
     seed: int
     n_jobs: int | None
-
-    @property
-    def plain_type(self) -> str:
-        """The covariance type of the published model and of an ordinary mixture."""
-        return self.covariance_type or "full"
-
-    @property
-    def tol_per_row(self) -> float:
-        """The tolerance of an objective with one term a row: GaussianMixture's."""
-        return self.tol / 10
 
 
 def check_size(n_rows: int, n_components: int) -> None:
@@ -102,11 +92,11 @@ def check_spacing(spacing: ArrayLike | None, n_axes: int) -> Array:
 
 
 def check_seeds(
-    seeds: ArrayLike, n_rows: int, lattice: Lattice | None, settings: Settings
+    seeds: ArrayLike, n_rows: int, lattice: Lattice | None
 ) -> tuple[Array, Array]:
     """Return the user's labels, and each row's index among them or -1."""
-    if lattice is None or settings.published:
-        raise ValueError('seeds needs pixel positions in X, and init_params="sharp".')
+    if lattice is None:
+        raise ValueError("seeds needs pixel positions in X.")
     marks: Array = np.ma.asarray(seeds)
     box = tuple(int(along[-1]) + 1 for along in lattice.steps[::-1])
     if marks.size != n_rows or marks.shape not in ((n_rows,), box):

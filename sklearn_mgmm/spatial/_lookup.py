@@ -13,10 +13,10 @@ _SAME = 1e-4
 _PROBE_SIZE = 64
 
 
-def fingerprint(Z: Array) -> Array:
-    """Reduce standardised rows to one number each, by which to know them again."""
-    unrelated = 1 + np.sin(np.arange(1, Z.shape[1] + 1)) / 2
-    return np.einsum("nd,d->n", Z, unrelated).astype(np.float32)
+def fingerprint(values: Array) -> Array:
+    """Reduce the values of pixels to one number each, by which to know them again."""
+    unrelated = 1 + np.sin(np.arange(1, len(values) + 1)) / 2
+    return np.einsum("dn,d->n", values, unrelated).astype(np.float32)
 
 
 class Memory(NamedTuple):

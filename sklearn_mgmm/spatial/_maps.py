@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn_mgmm._grid import Lattice
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.spatial._features import Projection
-from sklearn_mgmm.spatial._published import Prior, u_values
+from sklearn_mgmm.spatial._map_em import Prior, u_values
 from sklearn_mgmm.spatial._shading import Shading
 
 Shape = tuple[int, ...] | None
@@ -37,6 +37,17 @@ def u_maps(proportion_maps: Array, prior: Prior) -> Array:
     return u
 
 
+def paint_edges(lattice: Lattice, u: Array, image: int, shape: Shape) -> Array:
+    """Lay out the weights (n_axes, n_pixels) of backward edges as forward ones."""
+    maps = []
+    for d, weights in enumerate(u[:, lattice.image(image)].astype(np.float32)):
+        backward = lattice.paint(weights, image, np.nan, shape)
+        # The difference is NaN where either pixel is missing, as the result must be.
+        missing = np.isnan(np.diff(backward, axis=-1 - d, append=np.nan))
+        maps.append(np.where(missing, np.nan, np.roll(backward, -1, axis=-1 - d)))
+    return np.array(maps)
+
+
 def paint_shading(
     lattice: Lattice,
     field: Shading,
@@ -49,5 +60,5 @@ def paint_shading(
     gain, offset = field.evaluate(
         lattice.positions(lattice.cells[lattice.image(image)])
     )
-    values = (levels * gain + offset) @ projection.inverse[: len(levels)]
+    values = (levels * gain.T + offset.T) @ projection.inverse[: len(levels)]
     return lattice.paint(values + projection.center, image, np.nan, shape)

@@ -14,11 +14,13 @@ from sklearn_mgmm.spatial._graph import GUIDE_RADIUS, Blur, Graph, squared_diffe
 # the coupling is _COUPLING · ln(1 / q). Chosen on phantoms and a brain volume.
 RADIUS_PER_RUN = 0.16
 _COUPLING = 4.5
-# The most, in pixels, before grain. A volume has neighbours to spare.
-_MAX_RADIUS, _MAX_RADIUS_IN_VOLUME = 2.0, 0.55
-# Noise with grain averages out slowly, so the radius grows by this times its squared
-# correlation.
-_GRAIN_FACTOR = 0.6
+# Under white noise, a neighbourhood holds at most this many pixels.
+_MOST_NEIGHBOURS = 17
+# The first labels are denoised, so they make only this share of the true changes.
+_SEEN_CHANGES = 0.55
+# Noise with grain averages out slowly, so the radius grows by this times the fourth
+# power of its correlation.
+_GRAIN_FACTOR = 2.5
 # This weight of imaginary neighbours keeps an isolated pixel near the global weights.
 _PSEUDO_COUNT = 0.1
 # When log-densities are pooled, no pixel lowers that of a class by more than this.
@@ -38,7 +40,8 @@ class Potts:
         self, graph: Graph, u: Array, radius: float, n_jobs: int | None
     ) -> None:
         radius = max(radius, RADIUS_PER_RUN)
-        self._rate, self._n_jobs = RADIUS_PER_RUN / radius, n_jobs
+        self._rate = RADIUS_PER_RUN / radius
+        self._n_jobs = n_jobs
         self._blur = Blur(graph, radius, u, n_jobs)
         coupling = np.float32(-_COUPLING * np.log(self._rate))
         self._factor = coupling / (self._blur.total + np.float32(_PSEUDO_COUNT))
@@ -49,7 +52,11 @@ class Potts:
         In heavy noise, those of single pixels would lead to the wrong classes.
         """
         z = log_densities - log_densities.max(axis=0)
-        self._blur.others(np.maximum(z, -_POOLED_NATS, out=z), z)
+        np.maximum(z, -_POOLED_NATS, out=z)
+        # Only differences between classes matter, so the last needs no blur.
+        z[:-1] -= z[-1]
+        z[-1] = 0
+        self._blur.others(z[:-1], z[:-1])
 
         def run(task: slice) -> None:
             logits = z[:, task] * self._factor[task] + log_densities[:, task]
@@ -61,7 +68,8 @@ class Potts:
 
     def update(self, z: Array, log_densities: Array, weights: Array) -> Array:
         """Update all of ``z`` in place; return each pixel's negative free energy."""
-        sums, energies = self._blur.others(z), np.empty(z.shape[1], np.float32)
+        sums = self._neighbours(z, np.empty_like(z))
+        energies = np.empty(z.shape[1], np.float32)
         bias = self._bias(weights)
 
         def run(task: slice) -> None:
@@ -82,7 +90,7 @@ class Potts:
         z = self.start(log_densities)
         for _ in range(_SWEEPS):
             self.update(z, log_densities, weights)
-        self._blur.others(z, z)
+        self._neighbours(z, z)
 
         def run(task: slice) -> None:
             logits = z[:, task] * self._factor[task] + self._bias(weights)
@@ -92,18 +100,22 @@ class Potts:
         over_pixels(run, z.shape, self._n_jobs)
         return z
 
+    def _neighbours(self, z: Array, out: Array) -> Array:
+        """Sum ``z`` over each neighbourhood. The last class has what the rest leave."""
+        self._blur.others(z[:-1], out[:-1])
+        np.subtract(self._blur.total, out[:-1].sum(axis=0), out=out[-1])
+        return out
+
     def _bias(self, weights: Array) -> Array:
         """The global weights count as far as labels are drawn afresh."""
         return (self._rate * np.log(weights)).astype(np.float32)[:, None]
 
 
-def max_radius(graph: Graph) -> float:
-    """Return the most that white noise gets."""
-    return _MAX_RADIUS_IN_VOLUME if len(graph.spacing) == 3 else _MAX_RADIUS
-
-
 def estimate_radius(labels: Array, residuals: Array, graph: Graph) -> float:
-    """Choose the radius from how often the label changes between neighbours."""
+    """Choose the radius from how often the label changes between neighbours.
+
+    ``residuals`` (n_dimensions, n_pixels) are the values less their classes' means.
+    """
     changes = length = 0.0
     for previous, gaps, step in zip(
         graph.neighbours[::2], graph.gaps[::2], graph.spacing, strict=True
@@ -113,18 +125,21 @@ def estimate_radius(labels: Array, residuals: Array, graph: Graph) -> float:
         length += gaps.sum() / step
     shares = np.bincount(labels) / len(labels)
     by_chance = length * (1 - shares @ shares)
+    changes /= _SEEN_CHANGES
     radius = RADIUS_PER_RUN * by_chance / changes if changes else np.inf
-    widening = 1 + _GRAIN_FACTOR * _grain(labels, residuals, graph) ** 2
-    return float(min(radius, max_radius(graph)) * widening)
+    widening = 1 + _GRAIN_FACTOR * _grain(labels, residuals, graph) ** 4
+    return float(min(radius, graph.radius_for(_MOST_NEIGHBOURS)) * widening)
 
 
 def _grain(labels: Array, residuals: Array, graph: Graph) -> float:
     """Return the correlation of the residuals of neighbours within regions."""
-    previous = graph.neighbours[::2]
-    inside = (labels == labels[previous]) & (graph.gaps[::2] > 0)
     norms = np.einsum("dn,dn->n", residuals, residuals)
-    apart = np.sum(squared_differences(residuals, graph), where=inside, dtype=float)
-    total = np.sum(norms + norms[previous], where=inside, dtype=float)
+    squares = squared_differences(residuals, graph)
+    apart = total = 0.0
+    for d, previous in enumerate(graph.neighbours[::2]):
+        inside = (labels == labels.take(previous)) & (graph.gaps[2 * d] > 0)
+        apart += np.sum(squares[d] * inside)
+        total += np.sum((norms + norms.take(previous)) * inside)
     return max(1 - apart / total, 0.0) if total else 0.0
 
 

@@ -1,212 +1,132 @@
-"""The proportions of any rows, and the labels and densities that follow from them."""
+"""A fitted model, and its one inference: from pixels to their mixing proportions."""
 
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._density import log_densities
+from sklearn_mgmm._gaussian._density import whiten
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._grid import Lattice, NotALatticeError, read_lattice
+from sklearn_mgmm._grid import Lattice, NotALatticeError, read_lattice, spread
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.spatial._classes import FLOOR, over_pixels
+from sklearn_mgmm.spatial._classes import FLOOR, log_density_maps
+from sklearn_mgmm.spatial._exposure import Exposure, find_exposure
 from sklearn_mgmm.spatial._features import Projection, replace_hot_pixels
-from sklearn_mgmm.spatial._graph import Graph, build_graph, checkerboard
+from sklearn_mgmm.spatial._graph import (
+    Graph,
+    build_graph,
+    edge_weights,
+    guide_differences,
+)
 from sklearn_mgmm.spatial._input import feature_columns
 from sklearn_mgmm.spatial._lookup import Memory, fingerprint
-from sklearn_mgmm.spatial._mean_field import Inference
-from sklearn_mgmm.spatial._sample import draw_sample
-from sklearn_mgmm.spatial._shading import Shading
+from sklearn_mgmm.spatial._map_em import map_em
+from sklearn_mgmm.spatial._mean_field import Image, State, mean_field_em, remove_field
+from sklearn_mgmm.spatial._potts import Potts
+from sklearn_mgmm.spatial._sample import SAMPLE_SIZE, draw_sample
+from sklearn_mgmm.spatial._shading import (
+    Shading,
+    denoised_survey,
+    flat_shading,
+    shading_from_pairs,
+)
+
+# An image is far from the classes if half its pixels are this many standard deviations
+# from all of them. A class counts as at least a tenth as wide as the fitted image.
+_FAR = 4.0
+_LEAST_VARIANCE = 0.01
+_N_PROBED = 1024
 
 
 class Rows(NamedTuple):
-    """Rows that are ready for the classes."""
+    """Pixels that are ready for the classes."""
 
-    Z: Array  # (n_rows, n_dimensions), without shading
-    proportions: Array  # (n_components, n_rows)
-    log_jacobians: Array  # (n_rows,), of the shading
+    values: Array  # (n_dimensions, n_pixels), without shading
+    proportions: Array  # (n_components, n_pixels)
+    log_jacobians: Array  # (n_pixels,), of the shading
+
+    def put(self, pixels: Array, part: "Rows") -> None:
+        """Overwrite some of the pixels."""
+        self.values[:, pixels] = part.values
+        self.proportions[:, pixels] = part.proportions
+        self.log_jacobians[pixels] = part.log_jacobians
 
 
-class Predictor(NamedTuple):
-    """A fitted model. One that is adapted to an image has a field but no memory."""
+class Model(NamedTuple):
+    """All that a fit hands on to other pixels."""
 
-    coords: Array
+    algorithm: str
     projection: Projection
-    bounds: Array
-    inference: Inference
-    fields: list[Shading]
-    memory: Memory | None
+    bounds: Array  # (2, n_features), outside which a pixel may be hot
+    classes: Gaussians
+    first_classes: Gaussians  # those that MAP-EM starts from
+    student: bool  # whether differences across edges are Student-t, or Gaussian
+    radius: float  # of the Potts prior
+    edge_scale: Array  # (n_axes,), its β; infinite for edges of equal weight
+    degree: int  # of the shading
+    optional_shading: bool  # whether a field that explains little fades out
+    tol: float
+    max_iter: int
 
-    def features(self, X: Array) -> Array:
-        """Return a copy of the columns that are not positions."""
-        return X[:, feature_columns(X.shape[1], self.coords)]
 
-    def prepare(self, X: Array, *, scoring: bool) -> Rows:
-        """Find the proportions. For ``scoring``, no new row informs its own."""
-        weights = self.inference.classes.weights
-        proportions = np.broadcast_to(weights[:, None], (len(weights), len(X)))
-        Z = self.projection.apply(self.features(X))
-        if not len(self.coords):
-            return Rows(Z, proportions, np.zeros(len(X)))
-        out = Rows(Z, proportions.astype(np.float32, order="C"), np.zeros(len(X)))
-        try:
-            lattice = read_lattice(X, self.coords)
-        except NotALatticeError as reason:
-            if not self._match_unordered(X, out, scoring):
-                warnings.warn(
-                    f"X is not part of the fitted image, and not another image: "
-                    f"{reason}. Its rows get the global weights, as in an ordinary "
-                    "mixture.",
-                    stacklevel=4,
-                )
-            return out
-        for number in range(lattice.n_images):
-            stretch = lattice.image(number)
-            rows = lattice.rows[stretch]
-            part = X.take(rows, axis=0)
-            found = self._part_of_fit(part, Z.take(rows, axis=0), number, scoring)
-            if found is None:
-                found = self._new_image(part, lattice.cells[stretch], lattice, scoring)
-            _put(out, rows, found)
-        return out
+def infer(
+    model: Model,
+    values: Array,
+    graph: Graph,
+    n_jobs: int | None,
+    *,
+    seen: Array | None = None,
+    evidence: Array | None = None,
+) -> tuple[Array, Array | None]:
+    """Find the mixing proportions of an image, with the classes fixed.
 
-    def shading(self, X: Array) -> Shading:
-        """Return the field of the one image that X samples, fitted or new."""
-        lattice = read_lattice(X, self.coords)
-        if lattice.n_images > 1:
-            raise NotALatticeError("positions repeat")
-        if self.memory and (cells := self.memory.lattice.locate(X)) is not None:
-            fingerprints = fingerprint(self.projection.apply(self.features(X)))
-            if (image := self.memory.find_image(cells, fingerprints, 0)) is not None:
-                return self.fields[image]
-        graph = build_graph(lattice.cells, lattice, self.inference.spacing)
-        Z = self._clean(X[lattice.rows], graph)[0]
-        return self._fit_shading(Z, lattice.cells, lattice)
+    Parameters
+    ----------
+    model : Model
+        The classes and the prior.
+    values : ndarray of shape (n_dimensions, n_pixels)
+        The image, without shading.
+    graph : Graph
+        Its pixels.
+    n_jobs : int or None
+        The number of threads.
+    seen : ndarray of bool, of shape (n_pixels,), optional
+        The pixels whose values count. By default all do.
+    evidence : ndarray of shape (n_components, n_pixels), optional
+        Log-likelihoods from elsewhere, such as seeds.
 
-    def _fit_shading(self, Z: Array, cells: Array, lattice: Lattice) -> Shading:
-        nothing = np.empty(0, np.intp)
-        sample = draw_sample(Z, cells, lattice, self.inference.spacing, nothing)
-        return self.inference.shading(sample)
+    Returns
+    -------
+    proportions : ndarray of shape (n_components, n_pixels)
+        The prior probability of each class.
+    u : ndarray of shape (n_axes, n_pixels), or None
+        The weights of the edges of a Potts prior.
+    """
 
-    def _clean(self, X: Array, graph: Graph) -> tuple[Array, Array]:
-        features = self.features(X)
-        hot = replace_hot_pixels(features, self.bounds, graph)
-        return self.projection.apply(features), hot
+    def log_densities(classes: Gaussians) -> Array:
+        maps = log_density_maps(values, classes, model.projection.noise, n_jobs)
+        if seen is not None:
+            maps *= seen
+        if evidence is not None:
+            maps += evidence
+        return maps
 
-    def _new_image(
-        self, X: Array, cells: Array, lattice: Lattice, scoring: bool
-    ) -> Rows:
-        """Infer an image by itself. Its rows are in order of cell."""
-        inference, positions = self.inference, X[:, self.coords]
-        graph = build_graph(cells, lattice, inference.spacing)
-        clean, hot = self._clean(X, graph)
-
-        def field(seen: Array | slice) -> Shading:
-            if self.memory is None or not len(cells[seen]):
-                return self.fields[0]
-            return self._fit_shading(clean[seen], cells[seen], lattice)
-
-        if not scoring:
-            log_jacobians = field(slice(None)).remove(clean, positions)
-            u = inference.edge_weights(clean, graph)
-            proportions = inference.proportions(
-                inference.log_densities(clean), graph, u
-            )
-            fix_labels(proportions, hot)
-            return Rows(clean, proportions, log_jacobians)
-
-        Z = self.projection.apply(self.features(X))
-        out = Rows(
-            Z,
-            np.empty((len(inference.classes.weights), len(Z)), "f4"),
-            np.empty(len(Z)),
+    if model.algorithm == "map_em":
+        # Its proportions depend on where they start, so they start as in the fit.
+        proportions, _ = map_em(
+            graph,
+            model.first_classes,
+            log_densities,
+            lambda _: model.classes,
+            student=model.student,
+            tol=model.tol,
+            max_iter=model.max_iter,
+            n_jobs=n_jobs,
         )
-        black = checkerboard(cells, lattice)
-        for held_out in black, ~black:
-            shading, even, own = field(~held_out), clean.copy(), Z[held_out]
-            shading.remove(even, positions)
-            log_jacobians = shading.remove(own, positions[held_out])
-            maps = inference.log_densities(even) * ~held_out
-            u = inference.edge_weights(even, graph, ~held_out)
-            proportions = inference.proportions(maps, graph, u)[:, held_out]
-            _put(out, held_out, Rows(own, proportions, log_jacobians))
-        return out
-
-    def _part_of_fit(
-        self, X: Array, Z: Array, guess: int, scoring: bool
-    ) -> Rows | None:
-        """Look up fitted pixels, and infer the others among them. Z is overwritten."""
-        memory = self.memory
-        if memory is None or (cells := memory.lattice.locate(X)) is None:
-            return None
-        fingerprints = fingerprint(Z)
-        if (image := memory.find_image(cells, fingerprints, guess)) is None:
-            return None
-        places = memory.compare(cells, fingerprints, image)[0]
-        log_jacobians = self.fields[image].remove(Z, X[:, self.coords])
-        proportions = memory.proportions_at(places)
-        if (new := places < 0).any():
-            found = _fill_in(memory, image, cells[new], Z[new], self.inference, scoring)
-            proportions[:, new] = found
-        return Rows(Z, proportions, log_jacobians)
-
-    def _match_unordered(self, X: Array, out: Rows, scoring: bool) -> bool:
-        """Try rows that make no image as parts of the fitted ones, in any order."""
-        memory = self.memory
-        if memory is None or (cells := memory.lattice.locate(X)) is None:
-            return False
-        fingerprints, images = fingerprint(out.Z), np.full(len(X), -1)
-        if (only := memory.find_image(cells, fingerprints, 0)) is not None:
-            images[:] = only
-        for image in range(memory.lattice.n_images):
-            left = np.flatnonzero(images < 0)
-            images[left[memory.compare(cells[left], fingerprints[left], image)[1]]] = (
-                image
-            )
-        if images.min() < 0:
-            return False
-        for image in np.unique(images):
-            rows = images == image
-            if found := self._part_of_fit(X[rows], out.Z[rows], image, scoring):
-                _put(out, rows, found)
-        return True
-
-
-def _put(out: Rows, rows: Array, part: Rows) -> None:
-    out.Z[rows], out.proportions[:, rows], out.log_jacobians[rows] = part
-
-
-def _fill_in(
-    memory: Memory,
-    image: int,
-    cells: Array,
-    Z: Array,
-    inference: Inference,
-    scoring: bool,
-) -> Array:
-    """Infer the proportions in empty cells of a fitted image."""
-    lattice = memory.lattice
-    stretch = lattice.image(image)
-    old = lattice.cells[stretch] - image * lattice.strides[-1]
-    union = np.union1d(old, cells)
-    graph, new = (
-        build_graph(union, lattice, inference.spacing),
-        union.searchsorted(cells),
-    )
-    values = np.zeros((len(union), Z.shape[1]))
-    values[new] = Z
-    # The values of the fitted pixels are not kept, so their proportions stand in.
-    known = np.log(memory.proportions_at(stretch) + FLOOR)
-    black = checkerboard(cells, lattice)
-    result = np.empty((len(known), len(cells)), np.float32)
-    for wanted in [black, ~black] if scoring else [np.ones(len(cells), bool)]:
-        seen = np.zeros(len(union), bool)
-        seen[new[~wanted if scoring else wanted]] = True
-        maps = inference.log_densities(values) * seen
-        maps[:, union.searchsorted(old)] = known
-        u = np.ones(graph.gaps[::2].shape, np.float32)
-        result[:, wanted] = inference.proportions(maps, graph, u)[:, new[wanted]]
-    return result
+        return proportions, None
+    u = edge_weights(guide_differences(values, graph, n_jobs, seen), model.edge_scale)
+    potts = Potts(graph, u, model.radius, n_jobs)
+    return potts.proportions(log_densities(model.classes), model.classes.weights), u
 
 
 def fix_labels(proportions: Array, pixels: Array) -> None:
@@ -215,79 +135,246 @@ def fix_labels(proportions: Array, pixels: Array) -> None:
     proportions[:, pixels] = np.arange(len(proportions))[:, None] == best
 
 
-def label_rows(
-    Z: Array, classes: Gaussians, proportions: Array, owners: Array, n_jobs: int | None
-) -> Array:
-    """Return the index of the most probable class of each row."""
+class Predictor(NamedTuple):
+    """A model with its images. One that is adapted has a field but no memory."""
 
-    def run(rows: slice) -> Array:
-        joint = _log_joint(Z[rows], classes, proportions[:, rows])
-        if np.array_equal(owners, np.arange(len(owners))):
-            return joint.argmax(axis=0)
-        return _by_class(joint, owners)[0].argmax(axis=0)
+    model: Model
+    coords: Array
+    fields: list[Shading]
+    memory: Memory | None
+    spacing: Array
+    refit_exposure: bool
+    n_jobs: int | None
 
-    return np.concatenate(over_pixels(run, proportions.shape, n_jobs))
+    def features(self, X: Array) -> Array:
+        """Return a copy of the columns that are not positions."""
+        return X[:, feature_columns(X.shape[1], self.coords)]
+
+    def prepare(self, X: Array, *, scoring: bool) -> Rows:
+        """Find the proportions. For ``scoring``, no new row informs its own."""
+        values = self.model.projection.apply(self.features(X))
+        weights = self.model.classes.weights
+        proportions = np.broadcast_to(weights[:, None], (len(weights), len(X)))
+        out = Rows(values, proportions, np.zeros(len(X)))
+        if not len(self.coords):
+            return out
+        try:
+            lattice = read_lattice(X, self.coords)
+        except NotALatticeError as reason:
+            found = self._part_of_fit(X, values, 0, scoring)
+            if found is not None:
+                return found
+            warnings.warn(
+                f"X is not part of a fitted image, and not another image: {reason}. "
+                "Its rows get the global weights, as in an ordinary mixture.",
+                stacklevel=4,
+            )
+            return out
+        out = out._replace(proportions=np.empty(proportions.shape, np.float32))
+        for number in range(lattice.n_images):
+            stretch = lattice.image(number)
+            rows = lattice.rows[stretch]
+            part = X.take(rows, axis=0)
+            found = self._part_of_fit(part, values.take(rows, axis=1), number, scoring)
+            if found is None:
+                graph = build_graph(lattice.cells[stretch], lattice, self.spacing)
+                found = self._new_image(part, graph, scoring)
+            out.put(rows, found)
+        return out
+
+    def shading(self, X: Array) -> Shading:
+        """Return the field of the one image that X samples, fitted or new."""
+        lattice = read_lattice(X, self.coords)
+        if lattice.n_images > 1:
+            raise NotALatticeError("positions repeat")
+        image = self._recognise(X, self.model.projection.apply(self.features(X)), 0)
+        if image is not None:
+            return self.fields[image[0]]
+        graph = build_graph(lattice.cells, lattice, self.spacing)
+        values, _ = self._clean(X[lattice.rows], graph)
+        return self._fit_field(values, graph)
+
+    def _clean(self, X: Array, graph: Graph) -> tuple[Array, Array]:
+        """Return the values with hot pixels replaced, and which those are."""
+        features = self.features(X)
+        hot, _ = replace_hot_pixels(features, self.model.bounds, graph)
+        return self.model.projection.apply(features), hot
+
+    def _fit_field(self, values: Array, graph: Graph) -> Shading:
+        """Fit the shading of one image, and its exposure if that may differ."""
+        model = self.model
+        sample = draw_sample(
+            values, graph, SAMPLE_SIZE, None, student=model.student, n_jobs=self.n_jobs
+        )
+        field = shading_from_pairs(flat_shading(sample, model.degree), sample)
+        even = denoised_survey(sample, field)
+        exposure = Exposure(1.0, np.zeros(len(values)))
+        if self.refit_exposure:
+            weights, means, _ = model.classes
+            exposure = find_exposure(
+                even, sample.noise, means, weights, model.projection.black
+            )
+        else:
+            _warn_if_far(even, model.classes)
+        field = field.after(*exposure)
+        if not model.degree:
+            return field
+        sample = sample.for_em()
+        result = mean_field_em(
+            [Image(sample, exposure, sample.interior)],
+            State(model.classes, [remove_field(sample, field)]),
+            None,
+            noise=model.projection.noise,
+            radius=model.radius,
+            optional_shading=model.optional_shading,
+            tol=model.tol,
+            max_iter=model.max_iter,
+            n_jobs=self.n_jobs,
+        )
+        return result.parameters.images[0].field
+
+    def _new_image(self, X: Array, graph: Graph, scoring: bool) -> Rows:
+        """Infer an image by itself. Its rows are in order of cell."""
+        clean, hot = self._clean(X, graph)
+        is_adapted = self.memory is None
+        if not scoring:
+            field = self.fields[0] if is_adapted else self._fit_field(clean, graph)
+            log_jacobians = field.remove(clean, X[:, self.coords])
+            proportions, _ = infer(self.model, clean, graph, self.n_jobs)
+            fix_labels(proportions, hot)
+            return Rows(clean, proportions, log_jacobians)
+
+        values = self.model.projection.apply(self.features(X))
+        shape = (len(self.model.classes.weights), len(X))
+        out = Rows(values, np.empty(shape, np.float32), np.empty(len(X)))
+        positions = X[:, self.coords]
+        black = graph.checkerboard()
+        for hidden in black, ~black:
+            field = self.fields[0]
+            if not is_adapted and not hidden.all():
+                field = self._fit_field(clean[:, ~hidden], graph.take(~hidden))
+            even = clean.copy()
+            field.remove(even, positions)
+            proportions, _ = infer(self.model, even, graph, self.n_jobs, seen=~hidden)
+            own = values[:, hidden]
+            log_jacobians = field.remove(own, positions[hidden])
+            out.put(hidden, Rows(own, proportions[:, hidden], log_jacobians))
+        return out
+
+    def _recognise(
+        self, X: Array, values: Array, guess: int
+    ) -> tuple[int, Array] | None:
+        """Return the fitted image that the rows are part of, and their cells in it."""
+        if self.memory is None:
+            return None
+        cells = self.memory.lattice.locate(X)
+        if cells is None:
+            return None
+        image = self.memory.find_image(cells, fingerprint(values), guess)
+        return None if image is None else (image, cells)
+
+    def _part_of_fit(
+        self, X: Array, values: Array, guess: int, scoring: bool
+    ) -> Rows | None:
+        """Look up fitted pixels, and infer the others among them.
+
+        If the rows are part of a fitted image, ``values`` is corrected in place.
+        """
+        recognised = self._recognise(X, values, guess)
+        if self.memory is None or recognised is None:
+            return None
+        image, cells = recognised
+        lattice = self.memory.lattice
+        cells += image * lattice.strides[-1]
+        log_jacobians = self.fields[image].remove(values, X[:, self.coords])
+        places = lattice.find(cells)
+        proportions = self.memory.proportions_at(places)
+        new = places < 0
+        if new.any():
+            fitted = lattice.image(image)
+            proportions[:, new] = self._fill_in(
+                lattice,
+                lattice.cells[fitted],
+                self.memory.proportions_at(fitted),
+                cells[new],
+                values[:, new],
+                scoring,
+            )
+        return Rows(values, proportions, log_jacobians)
+
+    def _fill_in(
+        self,
+        lattice: Lattice,
+        fitted_cells: Array,
+        fitted_proportions: Array,
+        cells: Array,
+        values: Array,
+        scoring: bool,
+    ) -> Array:
+        """Infer the proportions in empty cells of a fitted image."""
+        graph = build_graph(np.union1d(fitted_cells, cells), lattice, self.spacing)
+        places = graph.cells.searchsorted(cells)
+        all_values = np.zeros((len(values), len(graph.cells)))
+        all_values[:, places] = values
+        is_new = np.zeros(len(graph.cells), bool)
+        is_new[places] = True
+        # The values of the fitted pixels are not kept, so their proportions stand in.
+        evidence = np.zeros((len(fitted_proportions), len(is_new)), np.float32)
+        evidence[:, ~is_new] = np.log(fitted_proportions + FLOOR)
+        # The new pixels alone are too sparse to show the edges.
+        model = self.model._replace(edge_scale=np.full(len(self.coords), np.inf))
+
+        def proportions(seen: Array) -> Array:
+            found, _ = infer(
+                model, all_values, graph, self.n_jobs, seen=seen, evidence=evidence
+            )
+            return found[:, places]
+
+        if not scoring:
+            return proportions(is_new)
+        black = graph.checkerboard()
+        return np.where(
+            black[places], proportions(is_new & ~black), proportions(is_new & black)
+        )
+
+    def draw(self, n_samples: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Draw fitted positions, and a component and features at each."""
+        classes = self.model.classes
+        projection = self.model.projection
+        X = np.empty((n_samples, len(self.coords) + len(projection.center)))
+        proportions = classes.weights[:, None]
+        images = np.empty(0, np.intp)
+        if self.memory is not None:
+            lattice = self.memory.lattice
+            places = rng.integers(len(lattice.cells), size=n_samples)
+            X[:, self.coords] = lattice.positions(lattice.cells[places])
+            proportions = self.memory.proportions_at(places)
+            images = lattice.cells[places] // lattice.strides[-1]
+        components = (proportions[:-1].cumsum(axis=0) < rng.random(n_samples)).sum(0)
+        drawn = classes.draw(components, rng)
+        for image in np.unique(images):
+            rows = images == image
+            gain, offset = self.fields[image].evaluate(X[rows][:, self.coords])
+            drawn[rows] = drawn[rows] * gain.T + offset.T
+        n_rest = len(projection.columns) - drawn.shape[1]
+        drawn = np.hstack([drawn, rng.standard_normal((n_samples, n_rest))])
+        features = drawn @ projection.inverse + projection.center
+        X[:, feature_columns(X.shape[1], self.coords)] = features
+        return X, components
 
 
-def row_posteriors(
-    Z: Array,
-    classes: Gaussians,
-    proportions: Array,
-    owners: Array,
-    n_jobs: int | None,
-    *,
-    proba: bool,
-) -> Array:
-    """Return the posterior (n_rows, n_classes), or else each row's log-density."""
-    out = np.empty((len(Z), owners.max() + 1) if proba else len(Z))
-
-    def run(rows: slice) -> None:
-        joint = _log_joint(Z[rows], classes, proportions[:, rows])
-        posterior, log_density = _by_class(joint, owners)
-        out[rows] = posterior.T if proba else log_density
-
-    over_pixels(run, proportions.shape, n_jobs)
-    return out
-
-
-def _log_joint(Z: Array, classes: Gaussians, proportions: Array) -> Array:
-    joint = np.empty(proportions.shape)
-    log_densities(Z, classes, joint, 1)
-    with np.errstate(divide="ignore"):
-        return joint + np.log(proportions, dtype=np.float64)
-
-
-def _by_class(log_joint: Array, owners: Array) -> tuple[Array, Array]:
-    """Return the posterior of the classes, and the log-density."""
-    peak = log_joint.max(axis=0)
-    posterior = np.zeros((owners.max() + 1, len(peak)))
-    for owner, row in zip(owners, log_joint, strict=True):
-        posterior[owner] += np.exp(row - peak)
-    total = posterior.sum(axis=0)
-    return posterior / total, peak + np.log(total)
-
-
-def draw_rows(
-    model: Predictor, n_samples: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Draw fitted positions, and a component and features at each."""
-    classes, projection = model.inference.classes, model.projection
-    memory = model.memory
-    X = np.empty((n_samples, len(model.coords) + len(projection.center)))
-    proportions, images = classes.weights[:, None], np.empty(0, np.intp)
-    if memory is not None:
-        places = rng.integers(len(memory.fingerprints), size=n_samples)
-        cells = memory.lattice.cells[places]
-        X[:, model.coords] = memory.lattice.positions(cells)
-        proportions = memory.proportions_at(places)
-        images = cells // memory.lattice.strides[-1]
-    components = (proportions[:-1].cumsum(axis=0) < rng.random(n_samples)).sum(axis=0)
-    Z = classes.draw(components, rng)
-    for image in np.unique(images):
-        rows = images == image
-        gain, offset = model.fields[image].evaluate(X[rows][:, model.coords])
-        Z[rows] = Z[rows] * gain + offset
-    rest = rng.standard_normal((n_samples, len(projection.columns) - Z.shape[1]))
-    features = np.hstack([Z, rest]) @ projection.inverse + projection.center
-    X[:, feature_columns(X.shape[1], model.coords)] = features
-    return X, components
+def _warn_if_far(values: Array, classes: Gaussians) -> None:
+    """Warn of values (n_dimensions, n_pixels) that no class explains."""
+    if not len(values):
+        return
+    points = values[:, spread(values.shape[1], _N_PROBED)]
+    whiteners, _ = whiten(classes.covariances + _LEAST_VARIANCE * np.eye(len(points)))
+    whitened = whiteners @ (points - classes.means[..., None])
+    distance = np.median(np.sqrt((whitened**2).mean(axis=1).min(axis=0)))
+    if distance > _FAR:
+        warnings.warn(
+            f"Most pixels of an image lie over {distance:.0f} standard deviations from "
+            "every class. Bring it to the scale of the fitted image or, if only the "
+            'light differs, set exposure="each".',
+            stacklevel=7,
+        )

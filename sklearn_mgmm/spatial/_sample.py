@@ -1,67 +1,198 @@
-"""The pixels to learn on: a whole image, or patches of a large one."""
+"""What a model learns on: patches of an image, their edges and a denoised view."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._grid import Lattice, cell_coordinates, spread
-from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.spatial._graph import Graph, build_graph
-from sklearn_mgmm.spatial._shading import Shading
+from sklearn_mgmm._grid import PATCH_PIXELS, patch_ranks
+from sklearn_mgmm._runtime import Array, kernel, readonly
+from sklearn_mgmm.spatial._graph import (
+    Blur,
+    Graph,
+    difference_scale,
+    edge_weights,
+    guide_differences,
+    interior,
+    squared_differences,
+)
 
-# By the number of axes: the pixels in a sample of one feature, and the side of a patch.
-# A volume's shading has more terms. With fewer patches, it varied with their choice.
-_SIZES = {1: (2**17, 1024), 2: (2**17, 32), 3: (2**18, 8)}
+# The pixels that a model learns on, and the scattered ones that sum up an image.
+SAMPLE_SIZE = 2**18
+_SURVEY_SIZE = 2**12
+# Each pass of the denoising averages about this many pixels of a flat region.
+N_AVERAGED = 17
+_N_PASSES = 2
+# Values in a tail of this share are compressed, so that a speck cannot outweigh all.
+# It then ends within this many half-widths of the bulk.
+_TAIL = 0.01
+_LONGEST_TAIL = 6
+# Makes the lesser of two absolute differences estimate the noise's standard deviation.
+_LESSER_DIFFERENCE = 1.3
+# A border would pass for noise, so the local spread is multiplied by the pixel's least
+# edge weight to this power.
+_BORDER_POWER = 0.2
 
 
 class Sample(NamedTuple):
-    """Pixels in order of cell."""
+    """Some pixels of one image, in order of cell."""
 
-    pixels: Array  # (n_pixels,), their places among all the pixels
-    Z: Array  # (n_pixels, n_dimensions)
-    positions: Array  # (n_pixels, n_axes)
+    pixels: Array  # (n_pixels,), their places in the image
     graph: Graph
-    images: list[slice]  # the stretch of each image that has any
+    values: Array  # (n_dimensions, n_pixels)
+    positions: Array  # (n_pixels, n_axes), in the units of X
+    survey: Array  # the places of a few scattered pixels in the sample
+    edge_scale: Array  # (n_axes,), β
+    u: Array  # (n_axes, n_pixels), the weights of the edges
+    interior: Array  # (n_pixels,), the least weight at each pixel
+    compressed: Array  # (n_dimensions, n_pixels), the values with shorter tails
+    denoised: Array  # (n_dimensions, n_pixels)
+    spread: Array  # (n_pixels,), the local standard deviation of the noise
 
-    def corrected(self, fields: list[Shading]) -> tuple[Array, Array]:
-        """Return Z without its shading, and the log of each row's Jacobian."""
-        Z = self.Z.copy()
-        parts = [
-            f.remove(Z[rows], self.positions[rows]) for f, rows in self.zip(fields)
-        ]
-        return Z, np.concatenate(parts)
+    @property
+    def noise(self) -> float:
+        """The typical standard deviation of the noise."""
+        return float(np.median(self.spread[self.survey]))
 
-    def zip(self, fields: list[Shading]) -> Iterator[tuple[Shading, slice]]:
-        """Pair each image's field with its pixels."""
-        return zip(fields, self.images, strict=True)
+    def for_em(self) -> "Sample":
+        """Let go of the arrays that only the start needs."""
+        empty = np.empty(0)
+        return self._replace(
+            pixels=empty, compressed=empty, denoised=empty, spread=empty
+        )
+
+
+def draw_survey(graph: Graph) -> Array:
+    """Return the places of some thousands of scattered pixels."""
+    return np.flatnonzero(_ranks(graph, 1) * len(graph.cells) <= _SURVEY_SIZE)
 
 
 def draw_sample(
-    Z: Array, cells: Array, lattice: Lattice, spacing: Array, wanted: Array
+    values: Array,
+    graph: Graph,
+    size: int,
+    wanted: Array | None,
+    *,
+    student: bool,
+    n_jobs: int | None,
 ) -> Sample:
-    """Take evenly spread patches, and those that hold the ``wanted`` pixels."""
-    pixels = np.arange(len(Z))
-    size, side = _SIZES[len(spacing)]
-    size //= 2 if Z.shape[1] > 1 else 1  # Several features cost more, and tell more.
-    if len(Z) > 1.5 * size:
-        pixels = pixels[_choose_patches(cells, lattice.strides, size, side, wanted)]
-    cells = cells[pixels]
-    starts = np.flatnonzero(np.diff(cells // lattice.strides[-1], prepend=-1))
-    images = list(map(slice, starts, [*starts[1:], len(cells)]))
-    graph = build_graph(cells, lattice, spacing)
-    return Sample(pixels, Z[pixels], lattice.positions(cells), graph, images)
+    """Take about ``size`` pixels of an image, weigh their edges and denoise them.
+
+    Parameters
+    ----------
+    values : ndarray of shape (n_dimensions, n_pixels)
+        The image.
+    graph : Graph
+        Its pixels.
+    size : int
+        A larger image is sampled in patches, with those that hold its extremes.
+    wanted : ndarray of int, or None
+        Further pixels whose patches must be taken.
+    student : bool
+        Whether the differences across edges are Student-t, or Gaussian.
+    n_jobs : int or None
+        The number of threads.
+    """
+    pixels = np.arange(len(graph.cells))
+    if len(pixels) > size:
+        pixels = _choose_patches(values, graph, size, wanted)
+        values = values[:, pixels]
+        graph = graph.take(pixels)
+    survey = draw_survey(graph)
+    compressed = _compress_tails(values, survey)
+
+    squares = guide_differences(compressed, graph, n_jobs)
+    edge_scale = difference_scale(squares)
+    u = edge_weights(squares, edge_scale)
+    inside = interior(u, graph)
+
+    lesser = np.sqrt(np.abs(lesser_differences(compressed, graph)))
+    spread = np.average(lesser, axis=0, weights=np.float32(graph.spacing**-2))
+    spread *= _LESSER_DIFFERENCE * inside**_BORDER_POWER
+    maps = _denoise(np.vstack([compressed, spread]), graph, u, n_jobs)
+    if not student:
+        edge_scale[:] = np.inf
+        u[:] = 1
+    return Sample(
+        pixels=pixels,
+        graph=graph,
+        values=values,
+        positions=graph.lattice.positions(graph.cells),
+        survey=survey,
+        edge_scale=edge_scale,
+        u=u,
+        interior=inside,
+        compressed=compressed,
+        denoised=maps[:-1],
+        spread=maps[-1],
+    )
+
+
+def _ranks(graph: Graph, side: int) -> Array:
+    coordinates = graph.coordinates()
+    lengths = [along.max() + 1 for along in coordinates]
+    ranks = patch_ranks(coordinates, lengths, side)
+    return ranks - ranks.min()
 
 
 def _choose_patches(
-    cells: Array, strides: Array, size: int, side: int, wanted: Array
+    values: Array, graph: Graph, size: int, wanted: Array | None
 ) -> Array:
-    corners = cells.copy()
-    for along, stride in zip(cell_coordinates(cells, strides), strides, strict=False):
-        corners -= along % side * stride
-    # Runs of pixels share a patch, so only their first pixels need sorting.
-    firsts = np.flatnonzero(np.diff(corners, prepend=-1))
-    names, patches = np.unique(corners[firsts], return_inverse=True)
-    chosen = np.isin(names, corners[wanted])
-    chosen[spread(len(names), len(names) * size // len(cells) + 1)] = True
-    return np.repeat(chosen[patches], np.diff(firsts, append=len(cells)))
+    side = round(PATCH_PIXELS ** (1 / len(graph.spacing)))
+    ranks = _ranks(graph, side)
+    needed = [values.argmin(axis=1), values.argmax(axis=1)]
+    if wanted is not None:
+        needed.append(wanted)
+    chosen = ranks <= size / len(ranks)
+    for rank in np.unique(ranks[np.concatenate(needed)]):
+        chosen |= ranks == rank
+    return np.flatnonzero(chosen)
+
+
+def _compress_tails(values: Array, survey: Array) -> Array:
+    """Return float32 maps that grow only logarithmically beyond the bulk."""
+    maps = values.astype(np.float32, "C")
+    for row in maps:
+        low, high = np.quantile(row[survey], [_TAIL, 1 - _TAIL])
+        width = (high - low) / 2
+        if width > 0:
+            tails = np.flatnonzero((row < low) | (row > high))
+            ends = row[tails].clip(low, high)
+            excess = np.arcsinh((row[tails] - ends) / width)
+            row[tails] = ends + width * excess.clip(-_LONGEST_TAIL, _LONGEST_TAIL)
+    return maps
+
+
+def _denoise(maps: Array, graph: Graph, u: Array, n_jobs: int | None) -> Array:
+    """Blur within regions, and weigh the edges anew, in turn."""
+    radius = graph.radius_for(N_AVERAGED)
+    maps = Blur(graph, radius, u, n_jobs).mean(maps)
+    for _ in range(_N_PASSES - 1):
+        squares = squared_differences(maps, graph)
+        u = edge_weights(squares, difference_scale(squares))
+        maps = Blur(graph, radius, u, n_jobs).mean(maps)
+    return maps
+
+
+def lesser_differences(maps: Array, graph: Graph) -> Array:
+    """Return the lesser δ² of each pixel's two edges along each axis.
+
+    A sharp border lies on one side of a pixel, so it does not show here. The result,
+    of shape (n_axes, n_pixels), is positive on a slope and negative at a peak.
+    """
+    out = np.empty(graph.gaps[::2].shape, np.float32)
+    _lesser_differences(readonly(maps, np.float32), graph.neighbours, out)
+    return out
+
+
+@kernel
+def _lesser_differences(maps: Array, neighbours: Array, out: Array) -> None:
+    for d in range(len(out)):
+        for i in range(maps.shape[1]):
+            before = after = product = np.float32(0)
+            for k in range(len(maps)):
+                first = maps[k, i] - maps[k, neighbours[2 * d, i]]
+                second = maps[k, neighbours[2 * d + 1, i]] - maps[k, i]
+                before += first * first
+                after += second * second
+                product += first * second
+            out[d, i] = np.copysign(min(before, after), product)

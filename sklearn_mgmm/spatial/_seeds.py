@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array
 
 # One more cluster must sort this share of the seeds better, and this many pixels more:
@@ -11,6 +12,17 @@ _PURITY_PER_CLUSTER, _PIXELS_PER_CLUSTER = 0.01, 5
 _LEAST_SHARE = 0.25
 # Together the seeds weigh as much as the other pixels, but each no more than this many.
 _MOST_WEIGHT = 50
+# A sample of a large image holds the patches of this many seeds of each class.
+_N_SAMPLED = 32
+
+
+def some_of_each(seeds: Array) -> Array:
+    """Return the places of a few seeds of each class."""
+    chosen = [np.empty(0, np.intp)]
+    for label in range(seeds.max() + 1):
+        marked = np.flatnonzero(seeds == label)
+        chosen.append(marked[spread(len(marked), _N_SAMPLED)])
+    return np.concatenate(chosen)
 
 
 def agreement(labels: Array, seeds: Array) -> float:
@@ -53,11 +65,10 @@ def seed_weights(seeds: Array) -> Array:
     return np.where(marked, weight, 1).astype(np.float32)
 
 
-def forbidden(seeds: Array, owners: Array) -> tuple[Array, Array]:
-    """Return the indices (appearance, pixel) that the seeds rule out."""
-    marked = np.flatnonzero(seeds >= 0)
-    appearances, places = np.nonzero(owners[:, None] != seeds[marked])
-    return appearances, marked[places]
+def penalties(seeds: Array, owners: Array) -> Array:
+    """Return log-densities (n_components, n_pixels) that rule out other classes."""
+    forbidden = (seeds >= 0) & (owners[:, None] != seeds)
+    return np.where(forbidden, np.float32(-1e20), np.float32(0))
 
 
 def _table(labels: Array, seeds: Array) -> Array:

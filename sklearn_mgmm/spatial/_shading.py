@@ -1,178 +1,79 @@
 """Uneven light: a gain and an offset for each feature, as polynomials of position.
 
 An observed value is ``gain · x + offset``, where x follows the classes. Coefficients
-have the shape (2, n_features, n_terms): the offset's, then those of the gain less 1.
-Their constant terms are the image's exposure. The other terms are all multiples of one
-polynomial, the pattern of the light.
+have the shape (2, n_dimensions, n_terms): the offset's, then those of the gain less 1.
+All are multiples of one polynomial, the pattern of the light, apart from the exposure.
+A polynomial for each could take on a class's value wherever that class is missing, and
+would mistake the colours of a photograph for light.
 """
 
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
-from scipy.special import rel_entr
 
-from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm.spatial._sample import Sample
 
-USUAL_DEGREE, MAX_DEGREE = 2, 6
-# A field must explain this share of the variance within classes, and more by the second
-# for each coefficient and pixel. Evenly lit alloys reach 0.03, and T1 volumes 0.1.
-_LEAST_SHARE, _SHARE_PER_TERM = 0.05, 8.0
-# Draws the gain to 1 where too little contrast tells it from the offset. It is in units
-# of the features' variance. With less, a refit changed a tenth of a T1 volume's labels.
-_GAIN_RIDGE = 0.2
-# The gain stays within the first factor of the exposure, and that within the second of
-# 1. Where a polynomial dips further, it would only amplify the noise.
-_GAIN_LIMIT, _EXPOSURE_LIMIT = 2.0, 16.0
-_SAMPLE_SIZE = 8192
-_PATTERN_ITERATIONS = 3
-_NO_LIGHT = 1e-12  # a coefficient that is mere rounding
-# Pairs of pixels are compared at these distances in turn, in half-widths of the image.
-_PAIR_DISTANCES = (0.06, 0.2, 0.6)
-_PAIR_ITERATIONS = 6
-# Pairs that differ by more than this share of all pairs lose trust.
-_PAIR_QUANTILE = 0.4
+USUAL_DEGREE = 2
+MAX_DEGREE = 6
 # With fewer pixels for each term, a polynomial could copy the classes themselves.
-PIXELS_PER_TERM = 100
-# The grid of exposures that another image is tried at. Each unit of change, in log-gain
-# or in standard deviations, must cut the log of the residual by the price.
-_GAINS, _N_SHIFTS = 1.15 ** np.arange(-15, 16), 31
-_EXPOSURE_PRICE, _EXPOSURE_SAMPLE_SIZE = 0.1, 1024
-# So must each nat by which the classes' shares depart from the fitted ones, by this.
-_SHARES_PRICE = 0.5
+_PIXELS_PER_TERM = 100
+# Draws the gain to 1 where too little contrast tells it from the offset, in units of
+# the image's variance.
+_GAIN_RIDGE = 0.2
+# The gain stays within these factors of the exposure, and that of 1. Where a polynomial
+# dips further, it would only amplify the noise.
+_GAIN_LIMIT = 2.0
+_EXPOSURE_LIMIT = 16.0
+# A field that is fitted to classes fades in as it explains these shares of their
+# variance. Chosen on evenly lit alloys, and a brain under a 40% gain.
+_EXPLAINED_SHARES = (0.04, 0.08)
+# One that is fitted to pairs fades in as it lowers their log-distance by this much.
+_PAIR_GAINS = (0.08, 0.12)
+# Pairs are drawn from a grid of this many pixels, at these shares of its side apart.
+_GRID_SIZE = 2048
+_PAIR_DISTANCES = (0.03, 0.1)
+_PAIR_ITERATIONS = 4
+_TINY = 1e-12
 
 
 class Shading(NamedTuple):
     """The field of one image."""
 
     box: Array  # (2, n_axes), the least and the greatest position
-    coefficients: Array  # (2, n_features, n_terms)
+    coefficients: Array  # (2, n_dimensions, n_terms)
 
     def evaluate(self, positions: Array) -> tuple[Array, Array]:
-        """Return the gain and the offset, each of shape (n_rows, n_features)."""
-        return _evaluate(self.coefficients, self._basis(positions))
+        """Return the gain and the offset, each of shape (n_dimensions, n_pixels)."""
+        return _evaluate(self.coefficients, self.basis(positions))
 
-    def remove(self, Z: Array, positions: Array) -> Array:
-        """Correct Z in place, and return the log of each row's Jacobian."""
-        log_jacobians = np.zeros(len(Z))
+    def remove(self, values: Array, positions: Array) -> Array:
+        """Correct values in place, and return the log of each pixel's Jacobian."""
+        log_jacobians = np.zeros(len(positions))
         if self.coefficients.any():
-            for rows in blocks(len(Z), 2**13):
-                gain, offset = self.evaluate(positions[rows])
-                # Column by column: NumPy is slow along a short last axis.
-                for values, g, o in zip(Z[rows].T, gain.T, offset.T, strict=True):
-                    values -= o
-                    values /= g
-                    log_jacobians[rows] -= np.log(g)
+            for pixels in blocks(len(positions), 2**13):
+                gain, offset = self.evaluate(positions[pixels])
+                values[:, pixels] -= offset
+                values[:, pixels] /= gain
+                log_jacobians[pixels] = -np.log(gain.prod(axis=0))
         return log_jacobians
 
-    def after(self, gain: Array | float, offset: Array) -> "Shading":
+    def after(self, gain: float, offset: Array) -> "Shading":
         """Return the field that first applies a uniform gain and offset, then this."""
         offsets, gains = self.coefficients.copy()
         gains[:, 0] += 1
         offsets += gains * offset[:, None]
-        gains *= np.reshape(gain, (-1, 1))
+        gains *= gain
         gains[:, 0] -= 1
         return self._replace(coefficients=np.array([offsets, gains]))
 
-    def refit(
-        self,
-        Z: Array,
-        positions: Array,
-        z: Array,
-        means: Array,
-        weights: Array,
-        *,
-        test: bool,
-    ) -> "Shading":
-        """Take the M-step: regress pixels on the mean of their likeliest class under z.
-
-        With ``test``, a flat field stays flat unless the new one explains enough.
-        """
-        rows = spread(len(Z), _SAMPLE_SIZE)
-        basis, values, weights = self._basis(positions[rows]), Z[rows], weights[rows]
-        levels = means[z[:, rows].argmax(axis=0)]
-        residuals = values - levels
-        found = _regress(basis, levels, residuals, weights)
-        if test and not self.coefficients.any():
-            gain, offset = _evaluate(found, basis)
-            left = weights @ (values - gain * levels - offset) ** 2
-            least = _LEAST_SHARE + _SHARE_PER_TERM * len(basis) / len(rows)
-            found *= left.sum() < (1 - least) * (weights @ residuals**2).sum()
-        return self._replace(coefficients=found)
-
-    def from_pairs(self, smooth: Array, positions: Array, weights: Array) -> "Shading":
-        """Fit the field with no classes, so that pairs of pixels agree if they can.
-
-        Near pixels are mostly of one class, and a Cauchy loss ignores those that are
-        not. As the field improves, farther pairs can be told apart in the same way.
-        """
-        if len(smooth) < PIXELS_PER_TERM * self.coefficients.shape[2]:
-            return self
-        rows = spread(len(smooth), _SAMPLE_SIZE // 2)
-        values, weights = smooth[rows].astype(np.float64), weights[rows]
-        places, basis = self._scaled(positions[rows]).T, self._basis(positions[rows])
-        tree, rng = KDTree(places), np.random.default_rng(0)
-        found = np.zeros_like(self.coefficients)
-        for distance in _PAIR_DISTANCES:
-            aims = places + rng.uniform(-distance, distance, places.shape)
-            first, second = tree.query(aims, 2)[1].T
-            other = np.where(first == np.arange(len(rows)), second, first)
-            change, differences = basis - basis[:, other], values - values[other]
-            for _ in range(_PAIR_ITERATIONS):
-                gain, offset = _evaluate(found, basis)
-                even = (values - offset) / gain
-                squares = ((even - even[other]) ** 2).sum(axis=1)
-                scale = np.quantile(squares, _PAIR_QUANTILE) + 1e-12
-                trust = weights * weights[other] / (1 + squares / scale) ** 2
-                found = _regress(change, (even + even[other]) / 2, differences, trust)
-        found[..., 0] -= found @ basis.mean(axis=1)  # Pairs cannot tell the exposure.
-        return self._replace(coefficients=found)
-
-    def exposure(
-        self, smooth: Array, positions: Array, means: Array, shares: Array
-    ) -> tuple[float, Array]:
-        """Return the uniform gain and offset that best fit the classes to the pixels.
-
-        A grid is searched, because EM cannot leave a shift by a whole class. The
-        offset runs along the direction in which the classes differ most.
-        """
-        rows = spread(len(smooth), _EXPOSURE_SAMPLE_SIZE)
-        values = smooth[rows].astype(np.float64)
-        self.remove(values, positions[rows])
-        direction = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][0]
-        # The median pixel lies somewhere between the first class and the last.
-        median, levels = np.median(values @ direction), means @ direction
-        places = np.linspace(levels.min(), levels.max(), _N_SHIFTS)
-        shifts = median - np.outer(_GAINS, places)
-        residuals, divergences = [], []
-        for gain, tried in zip(_GAINS, shifts[:, :, None], strict=True):
-            centres = gain * means[:, None] + tried * direction
-            squares = cdist(np.concatenate(centres), values, "sqeuclidean")
-            squares = squares.reshape(len(means), _N_SHIFTS, -1)
-            least = squares.min(axis=0)
-            residuals.append(least.mean(axis=1))
-            divergences.append(
-                rel_entr((squares == least).mean(axis=2).T, shares).sum(1)
-            )
-        change = np.abs(np.log(_GAINS))[:, None] + np.log1p(np.abs(shifts))
-        costs = np.log(np.add(residuals, 1e-6)) / 2 + _EXPOSURE_PRICE * change
-        best = (costs + _SHARES_PRICE * np.array(divergences)).argmin()
-        gain, shift = _GAINS[best // _N_SHIFTS], shifts.flat[best]
-        return gain, shift * direction
-
-    def _scaled(self, positions: Array) -> Array:
-        """Return the positions within ±1, of shape (n_axes, n_rows)."""
+    def basis(self, positions: Array) -> Array:
+        """Return the monomials (n_terms, n_pixels), starting with the constant."""
         low, high = self.box[..., None]
-        middle, half = low / 2 + high / 2, high / 2 - low / 2
+        half = high / 2 - low / 2
         axes = np.ascontiguousarray(positions.T).clip(low, high)
-        return (axes - middle) / np.where(half > 0, half, 1)
-
-    def _basis(self, positions: Array) -> Array:
-        """Return the monomials (n_terms, n_rows), starting with the constant."""
-        axes = self._scaled(positions)
+        axes = (axes - (low / 2 + high / 2)) / np.where(half > 0, half, 1)
         basis = np.ones((self.coefficients.shape[2], len(positions)))
         terms = _monomials(len(axes), MAX_DEGREE)[: len(basis)]
         for row, factors in zip(basis[1:], terms[1:], strict=True):
@@ -180,11 +81,200 @@ class Shading(NamedTuple):
         return basis
 
 
-def flat_shading(positions: Array, n_features: int, degree: int) -> Shading:
-    """Return a field of no effect over these positions. Degree 0 has no terms."""
-    n_terms = len(_monomials(positions.shape[1], degree)) if degree else 0
-    box = np.array([[along.min(), along.max()] for along in positions.T], float).T
-    return Shading(box, np.zeros((2, n_features, n_terms)))
+def flat_shading(sample: Sample, degree: int) -> Shading:
+    """Return a field of no effect. It has the constant alone if pixels are too few."""
+    n_pixels, n_axes = sample.positions.shape
+    n_terms = len(_monomials(n_axes, degree))
+    if n_pixels < _PIXELS_PER_TERM * n_terms or not sample.values.size:
+        n_terms = 1
+    box = np.array([[along.min(), along.max()] for along in sample.positions.T]).T
+    return Shading(box, np.zeros((2, len(sample.values), n_terms)))
+
+
+def denoised_survey(sample: Sample, field: Shading) -> Array:
+    """Return the denoised values (n_dimensions, n_surveyed), without the field."""
+    values = sample.denoised[:, sample.survey].astype(np.float64)
+    field.remove(values, sample.positions[sample.survey])
+    return values
+
+
+def shading_from_classes(
+    field: Shading, sample: Sample, labels: Array, weights: Array, *, optional: bool
+) -> Shading:
+    """Fit a field that explains how the pixels of each class vary with position.
+
+    Parameters
+    ----------
+    field : Shading
+        It gives the box and the degree.
+    sample : Sample
+        The image.
+    labels, weights : ndarray of shape (n_surveyed,)
+        The class and the weight of each pixel of the sample's survey.
+    optional : bool
+        Whether a field that explains little fades out.
+    """
+    if field.coefficients.shape[2] == 1:
+        return field._replace(coefficients=np.zeros_like(field.coefficients))
+    basis = field.basis(sample.positions[sample.survey])[1:]
+    values = sample.values[:, sample.survey]
+    members = (labels == np.arange(labels.max() + 1)[:, None]) * weights
+    members /= members.sum(axis=1, keepdims=True) + _TINY
+    levels = (values @ members.T)[:, labels]
+    changes = basis - (basis @ members.T)[:, labels]
+    residuals = values - levels
+    coefficients = _regress(changes, levels, residuals, weights)
+    if optional:
+        offset, gain = coefficients @ changes
+        before = (residuals**2 @ weights).sum() + _TINY
+        after = ((residuals - offset - gain * levels) ** 2 @ weights).sum() + _TINY
+        coefficients *= np.interp(1 - after / before, _EXPLAINED_SHARES, (0, 1))
+    return field._replace(coefficients=_with_mean_zero(coefficients, basis))
+
+
+def shading_from_pairs(field: Shading, sample: Sample) -> Shading:
+    """Fit a field with no classes, so that pairs of pixels agree if they can.
+
+    Near pixels are mostly of one class, and a robust loss ignores those that are not.
+    As the field improves, farther pairs can be told apart in the same way.
+    """
+    if field.coefficients.shape[2] == 1:
+        return field
+    pixels, bins, grid = _thumbnail(sample)
+    counts = np.bincount(bins)
+
+    def on_grid(maps: Array) -> Array:
+        return np.array([np.bincount(bins, row) for row in maps]) / counts
+
+    values = on_grid(sample.denoised[:, pixels])
+    basis = on_grid(field.basis(sample.positions[pixels])[1:])
+    (inside,) = on_grid(sample.interior[None, pixels])
+    basis_with_constant = np.vstack([np.ones(len(counts)), basis])
+
+    def corrected(coefficients: Array) -> Array:
+        gain, offset = _evaluate(
+            _with_mean_zero(coefficients, basis), basis_with_constant
+        )
+        return (values - offset) / gain
+
+    def squares(maps: Array) -> Array:
+        return ((maps.take(first, 1) - maps.take(second, 1)) ** 2).sum(axis=0)
+
+    coefficients = field.coefficients[..., 1:]
+    for distance in _PAIR_DISTANCES:
+        first, second = _pairs(grid, distance)
+        if not len(first):
+            return field
+        changes = basis.take(first, 1) - basis.take(second, 1)
+        differences = values.take(first, 1) - values.take(second, 1)
+        weights = inside[first] * inside[second] + _TINY
+        for _ in range(_PAIR_ITERATIONS):
+            even = corrected(coefficients)
+            apart = squares(even)
+            trust = weights / (1 + apart / (np.quantile(apart, 0.4) + _TINY)) ** 3
+            levels = (even.take(first, 1) + even.take(second, 1)) / 2
+            coefficients = _regress(changes, levels, differences, trust)
+
+    after = squares(corrected(coefficients))
+    noise = np.quantile(after, 0.2) + _TINY
+    ratios = (squares(values) + noise) / (after + noise)
+    gain = np.average(np.log(ratios), weights=weights) / 2
+    coefficients = coefficients * np.interp(gain, _PAIR_GAINS, (0, 1))
+    return field._replace(coefficients=_with_mean_zero(coefficients, basis))
+
+
+def _thumbnail(sample: Sample) -> tuple[Array, Array, Array]:
+    """Choose the pixels nearest to the nodes of a coarse grid, keeping ties.
+
+    Returns
+    -------
+    pixels : ndarray of shape (n_chosen,)
+        Their places in the sample.
+    bins : ndarray of shape (n_chosen,)
+        The number of each one's node, among the nodes that have a pixel.
+    grid : ndarray with an axis for each of the image's
+        The number of each node, or -1.
+    """
+    coordinates = sample.graph.coordinates()
+    n_nodes = _GRID_SIZE ** (1 / len(coordinates))
+    nodes = np.zeros(len(sample.pixels), np.intp)
+    distances = np.zeros(len(sample.pixels))
+    shape = []
+    for along in coordinates:
+        length = along.max() + 1
+        step = np.ceil(length / n_nodes)
+        # A node lies on the centre, or beside it on each side if every pixel is one.
+        offsets = np.arange(length) - (length - 1) / 2 * (step > 1)
+        nearest = np.rint(offsets / step)
+        numbers = (nearest - nearest[0]).astype(np.intp)
+        shape.append(numbers[-1] + 1)
+        nodes = nodes * shape[-1] + numbers[along]
+        distances += ((offsets - nearest * step) ** 2)[along]
+    least = np.full(np.prod(shape), np.inf)
+    np.minimum.at(least, nodes, distances)
+    pixels = np.flatnonzero(distances == least[nodes])
+    occupied = np.isfinite(least)
+    grid = np.where(occupied, np.cumsum(occupied) - 1, -1)
+    return pixels, grid[nodes[pixels]], grid.reshape(shape)
+
+
+def _pairs(grid: Array, distance: float) -> Array:
+    """Return the pairs (2, n_pairs) of nodes that far apart along an axis."""
+    pairs = []
+    for axis, length in enumerate(grid.shape):
+        lag = max(round(distance * length), 1)
+        lines = np.moveaxis(grid, axis, 0)
+        pairs.append([lines[:-lag].ravel(), lines[lag:].ravel()])
+    both = np.hstack(pairs)
+    return both[:, (both >= 0).all(axis=0)]
+
+
+def _regress(basis: Array, levels: Array, targets: Array, weights: Array) -> Array:
+    """Fit ``targets ≈ (a + c · levels) · pattern`` by alternating least squares.
+
+    Parameters
+    ----------
+    basis : ndarray of shape (n_terms, n)
+        The pattern is a combination of these.
+    levels, targets : ndarray of shape (n_dimensions, n)
+        Each dimension has its own a and c.
+    weights : ndarray of shape (n,)
+        The weight of each column.
+
+    Returns
+    -------
+    coefficients : ndarray of shape (2, n_dimensions, n_terms)
+        The pattern's, times a and times c.
+    """
+
+    def solve(scaled: Array, right: Array) -> Array:
+        gram = scaled @ basis.T
+        gram += (1e-9 * np.trace(gram) + _TINY**2) * np.eye(len(gram))
+        return np.linalg.solve(gram, right)
+
+    weighted = basis * weights
+    pattern = np.linalg.svd(solve(weighted, weighted @ targets.T))[0][:, 0]
+    ridge = _GAIN_RIDGE * levels.var(axis=1).sum() + _TINY
+    for _ in range(2):
+        light = pattern @ basis
+        leverages = weights * light**2
+        total = leverages.sum() + _TINY**2
+        mean_level = levels @ leverages / total
+        centred = levels - mean_level[:, None]
+        c = (centred * targets) @ (weights * light)
+        c /= centred**2 @ leverages + ridge * total
+        a = targets @ (weights * light) / total - c * mean_level
+
+        amplitudes = a[:, None] + c[:, None] * levels
+        strengths = (amplitudes**2).sum(axis=0)
+        right = weighted @ (amplitudes * targets).sum(axis=0)
+        pattern = solve(weighted * strengths, right)
+    return np.array([a, c])[..., None] * pattern
+
+
+def _with_mean_zero(coefficients: Array, basis: Array) -> Array:
+    """Add the constant term that leaves the image's exposure as it is."""
+    return np.dstack([-coefficients @ basis.mean(axis=1), coefficients])
 
 
 def _monomials(n_axes: int, degree: int) -> list[tuple[int, ...]]:
@@ -199,52 +289,7 @@ def _evaluate(coefficients: Array, basis: Array) -> tuple[Array, Array]:
     offset, gain = coefficients @ basis
     exposure = 1 + coefficients[1, :, :1].sum(axis=1, keepdims=True)
     exposure = exposure.clip(1 / _EXPOSURE_LIMIT, _EXPOSURE_LIMIT)
-    return np.clip(1 + gain, exposure / _GAIN_LIMIT, exposure * _GAIN_LIMIT).T, offset.T
-
-
-def _regress(basis: Array, levels: Array, targets: Array, weights: Array) -> Array:
-    """Fit ``targets ≈ offset + (gain - 1) · levels`` with one pattern of light.
-
-    A polynomial for each offset and gain could take on a class's value wherever that
-    class is missing, and would mistake the colours of a photograph for light.
-    """
-    n_terms, n_features = len(basis), targets.shape[1]
-    gram = (basis * weights) @ basis.T
-    ridge = 1e-6 * (np.trace(gram) + 1e-12) * np.eye(2 * n_terms)
-    ridge[n_terms:, n_terms:] += _GAIN_RIDGE * gram
-    # The normal equations, A c = b, of each feature's offset and gain.
-    A, b = np.empty((n_features, *ridge.shape)), np.empty((n_features, 2 * n_terms, 1))
-    for j, (level, target) in enumerate(zip(levels.T, targets.T, strict=True)):
-        design = np.vstack([basis, basis * level])
-        weighted = design * weights
-        A[j], b[j, :, 0] = weighted @ design.T + ridge, weighted @ target
-
-    # The constants are free, so they are eliminated and then solved for last.
-    constant = np.arange(2 * n_terms) % n_terms == 0
-    inverse = np.linalg.inv(A[:, constant][..., constant])
-    cross = A[:, ~constant][..., constant]
-    rest = _solve_rank_one(
-        A[:, ~constant][..., ~constant] - cross @ inverse @ cross.swapaxes(1, 2),
-        b[:, ~constant] - cross @ inverse @ b[:, constant],
-    )
-    constants = inverse @ (b[:, constant] - cross.swapaxes(1, 2) @ rest)
-    return np.dstack([constants, rest.reshape(n_features, 2, -1)]).swapaxes(0, 1)
-
-
-def _solve_rank_one(A: Array, b: Array) -> Array:
-    """Solve A c = b for each feature, with each half of c a multiple of one pattern.
-
-    This is alternating least squares, from the leading pattern of the free offsets.
-    """
-    n_features, size = len(A), A.shape[1] // 2
-    pattern = np.linalg.svd(np.linalg.solve(A, b)[:, :size, 0])[2][0]
-    A, b = A.reshape(n_features, 2, size, 2, size), b.reshape(n_features, 2, size)
-    for _ in range(_PATTERN_ITERATIONS):
-        normal = np.einsum("jatbs,t,s->jab", A, pattern, pattern)
-        multiples = np.linalg.solve(normal, b @ pattern[:, None])[..., 0]
-        if (largest := np.abs(multiples).max()) < _NO_LIGHT:
-            break
-        multiples /= largest
-        normal = np.einsum("jatbs,ja,jb->ts", A, multiples, multiples)
-        pattern = np.linalg.solve(normal, np.einsum("jat,ja->t", b, multiples))
-    return (multiples[..., None] * pattern).reshape(n_features, -1, 1)
+    gain += 1
+    np.maximum(gain, exposure / _GAIN_LIMIT, out=gain)
+    np.minimum(gain, exposure * _GAIN_LIMIT, out=gain)
+    return gain, offset

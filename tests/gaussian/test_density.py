@@ -103,3 +103,15 @@ def test_polynomials_match_the_c_library():
     assert_allclose([exp_negative(-35 * v) for v in x], np.exp(-35 * x), rtol=1e-12)
     assert_allclose([log1p_unit(v) for v in x], np.log1p(x), rtol=1e-10)
     assert exp_negative(-1e300) == 0
+
+
+def test_statistics_by_label_match_numpy():
+    rng = np.random.default_rng(0)
+    X, labels, weights = (
+        rng.normal(size=(20_000, 3)),
+        rng.integers(4, size=20_000),
+        rng.random(20_000),
+    )
+    padded = np.column_stack([np.ones(len(X)), X])
+    expected = [(padded.T * weights * (labels == k)) @ padded for k in range(4)]
+    assert_allclose(_density.statistics_by_label(X, labels, weights), expected)

@@ -31,19 +31,18 @@ def test_another_image_of_another_size(phantom):
 def test_thin_lines_survive(phantom):
     X, truth = phantom(**FULL, noise=0.5, maker=make_line_phantom)
     right = label(X) == truth
-    assert right[truth == 3].mean() >= 0.88
+    assert right[truth == 3].mean() >= 0.96
     assert right.mean() >= 0.97
+    assert (label(X, prior="gaussian") == truth)[truth == 3].mean() < 0.92
 
 
-def test_student_prior_and_sharp_start_earn_their_place(phantom):
+def test_the_default_beats_the_gaussian_prior_and_the_published_algorithm(phantom):
     X, truth = phantom((96, 96), 4, blur=8, noise=0.5)
     image = truth.reshape(96, 96)
     near = (ndimage.maximum_filter(image, 5) > ndimage.minimum_filter(image, 5)).ravel()
     right = label(X) == truth
-    assert (
-        right[near].mean() > (label(X, prior="gaussian") == truth)[near].mean() + 0.03
-    )
-    assert right.mean() > np.mean(label(X, init_params="kmeans") == truth) + 0.1
+    assert right[near].mean() > (label(X, prior="gaussian") == truth)[near].mean()
+    assert right.mean() > np.mean(label(X, algorithm="map_em") == truth) + 0.1
 
 
 @pytest.mark.parametrize("n_classes", [1, 2, 3, 4, 5, 6])

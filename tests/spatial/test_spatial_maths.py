@@ -2,13 +2,23 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
+from sklearn.metrics import adjusted_rand_score
 
 from sklearn_mgmm import StudentTSVGMM
+from sklearn_mgmm._gaussian._density import statistics_by_label
 from sklearn_mgmm._grid import read_lattice
-from sklearn_mgmm.spatial import _graph, _kernels, _potts, _published, _shading
+from sklearn_mgmm.spatial import (
+    _graph,
+    _initialize,
+    _map_em,
+    _map_em_kernels,
+    _potts,
+    _shading,
+)
 from sklearn_mgmm.spatial._graph import Blur, build_graph
+from sklearn_mgmm.spatial._sample import draw_sample
 
 N_CLASSES = 3
 
@@ -18,8 +28,11 @@ def scene(shape, share=0.8):
     rng = np.random.default_rng(0)
     positions = np.argwhere(rng.random(shape) < share)[:, ::-1]
     lattice = read_lattice(positions, np.arange(len(shape)))
-    steps = positions[None] - positions[:, None]
-    edges = [np.argwhere((steps == unit).all(axis=2)) for unit in np.eye(len(shape))]
+    rows = {tuple(position): row for row, position in enumerate(positions)}
+    edges = []
+    for unit in np.eye(len(shape), dtype=int):
+        following = [rows.get(tuple(each), -1) for each in positions + unit]
+        edges.append(np.array([pair for pair in enumerate(following) if pair[1] >= 0]))
     proportions = rng.dirichlet([3] * N_CLASSES, len(positions)).T.astype("f4", "C")
     return (
         positions,
@@ -32,7 +45,7 @@ def scene(shape, share=0.8):
 def some_prior(n_axes, student=True):
     rng, shape = np.random.default_rng(1), (N_CLASSES, n_axes)
     nu = rng.uniform(2, 6, shape) if student else np.full(shape, np.inf)
-    return _published.Prior(rng.uniform(0.002, 0.05, shape), nu)
+    return _map_em.Prior(rng.uniform(0.002, 0.05, shape), nu)
 
 
 def differences(proportions, edges):
@@ -121,20 +134,54 @@ def test_a_mean_field_update_is_linear_in_the_neighbours_shares():
     assert 0 < totals.max() < 1.05 * totals.min()
 
 
-@pytest.mark.parametrize("n_axes", [1, 2, 3])
-def test_a_polynomial_gain_and_offset_are_recovered(n_axes):
-    rng = np.random.default_rng(0)
-    positions = rng.uniform(-3, 5, (4000, n_axes))
-    classes = np.array([[-20.0, 0], [0, 20], [20, -20]])
-    z = rng.multinomial(1, np.ones(3) / 3, 4000).T
-    light = positions[:, :1] * (positions[:, -1:] + 1)
-    means, gain = z.T @ classes, 1 + light * [0.01, -0.01]
-    observed = gain * means + light * [0.5, 2] - [2, 1]
-    flat = _shading.flat_shading(positions, 2, 2)
-    field = flat.refit(observed, positions, z, classes, np.ones(4000), test=True)
-    log_jacobians = field.remove(observed, positions)
-    assert_allclose(observed, means, atol=0.02)
-    assert_allclose(log_jacobians, -np.log(gain).sum(axis=1), atol=1e-3)
+@pytest.mark.parametrize("shape", [(3000,), (60, 70), (15, 16, 17)])
+def test_a_polynomial_gain_and_offset_are_recovered(shape):
+    positions, graph, _, _ = scene(shape, share=1)
+    labels = np.random.default_rng(0).integers(3, size=len(positions))
+    means = np.array([[-1.0, 0, 1], [0, 1, -1]])[:, labels]
+    unit = positions / positions.max(axis=0)
+    light = unit[:, 0] * (unit[:, -1] - 0.4)
+    light -= light.mean()
+    observed = means * (1 + np.outer([0.2, -0.1], light)) + np.outer([0.5, 2], light)
+    sample = draw_sample(observed, graph, 10**4, None, student=True, n_jobs=1)
+    field = _shading.shading_from_classes(
+        _shading.flat_shading(sample, 2),
+        sample,
+        labels[sample.survey],
+        np.ones(len(sample.survey)),
+        optional=True,
+    )
+    gain, _ = field.evaluate(sample.positions)
+    log_jacobians = field.remove(observed, sample.positions)
+    assert_allclose(observed, means, atol=0.06)
+    assert_allclose(log_jacobians, -np.log(gain).sum(axis=0))
+
+
+@pytest.mark.parametrize("n_dimensions", [1, 3])
+def test_boxes_are_cut_at_the_mean_of_the_widest(n_dimensions):
+    points = np.random.default_rng(0).gamma(2, size=(500, n_dimensions)).astype("f4")
+    expected = np.zeros(len(points), int)
+    for new in range(1, 20):
+        members = [points[expected == box] for box in range(new)]
+        squares = np.array([len(each) * each.var(axis=0) for each in members])
+        box, axis = np.unravel_index(squares.argmax(), squares.shape)
+        above = points[:, axis] >= members[box][:, axis].mean()
+        expected[(expected == box) & above] = new
+    assert_array_equal(_initialize._split_into_boxes(points.T, 20), expected)
+
+
+def test_there_are_no_more_boxes_than_values():
+    values = np.random.default_rng(0).choice([-1e3, 0.1, 0.3, 7], 50_000)
+    boxes = _initialize._split_into_boxes(values[None], 96)
+    assert boxes.max() == 3
+    assert adjusted_rand_score(np.unique(values, return_inverse=True)[1], boxes) == 1
+
+
+def test_the_halves_of_a_gaussian_have_their_known_separation():
+    values = stats.norm.ppf(np.linspace(0, 1, 20_002)[1:-1])
+    statistics = statistics_by_label(values[:, None], (values > 0).astype(int))
+    expected = stats.halfnorm.mean() / stats.halfnorm.std()
+    assert _initialize._separation(statistics, 0.0) == pytest.approx(expected, 1e-3)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -143,12 +190,12 @@ def test_a_polynomial_gain_and_offset_are_recovered(n_axes):
 def test_published_objective_is_likelihood_plus_prior(shape, prior):
     positions, _, edges, _ = scene(shape)
     values = np.random.default_rng(2).normal(size=len(positions))
-    model = StudentTSVGMM(3, prior=prior, init_params="kmeans", max_iter=3)
+    model = StudentTSVGMM(3, prior=prior, algorithm="map_em", max_iter=3)
     model.set_params(random_state=0).fit(np.column_stack([positions, values]))
     sd = np.sqrt(model.covariances_.ravel())
     densities = stats.norm.pdf(values[:, None], model.means_.ravel(), sd)
     expected = np.log((model.proportions_ * densities * values.std()).sum(axis=1)).sum()
-    fitted = _published.Prior(model.beta_, model.nu_)
+    fitted = _map_em.Prior(model.beta_, model.nu_)
     expected += log_prior(model.proportions_.T, edges, fitted)
     assert model.objective_history_[-1] == pytest.approx(
         expected / len(values), abs=1e-3
@@ -157,14 +204,14 @@ def test_published_objective_is_likelihood_plus_prior(shape, prior):
 
 def test_prior_step_follows_the_formulas():
     _, graph, edges, proportions = scene((15, 17))
-    prior, (neighbours, n_edges) = some_prior(2), _published.adjacency(graph)
-    sums = _published.edge_sums(proportions, neighbours[1::2], prior, 1)
-    new = _published.update_prior(sums, n_edges, prior)
+    prior, (neighbours, n_edges) = some_prior(2), _map_em.adjacency(graph)
+    sums = _map_em.edge_sums(proportions, neighbours[1::2], prior, 1)
+    new = _map_em.update_prior(sums, n_edges, prior)
     for at, delta in differences(proportions, edges):
         beta, nu = prior.beta[at], prior.nu[at]
         u = (nu + 1) / (nu + delta**2 / beta)
         log_u = special.digamma((nu + 1) / 2) - np.log((nu + delta**2 / beta) / 2)
-        assert_allclose(_published.u_values(delta, beta, nu), u)
+        assert_allclose(_map_em.u_values(delta, beta, nu), u)
         assert new.beta[at] == pytest.approx(np.mean(u * delta**2), rel=1e-5)
         half = new.nu[at] / 2
         residual = np.log(half) - special.digamma(half) + 1 + np.mean(log_u - u)
@@ -181,8 +228,8 @@ def test_proportions_step_is_the_constrained_maximum(student, tightness):
     pixels = np.flatnonzero(
         (positions.sum(axis=1) % 2 == 1) & (graph.gaps == 1).any(axis=0)
     )
-    after, neighbours = before.copy(), _published.adjacency(graph)[0]
-    _kernels.update_proportions(
+    after, neighbours = before.copy(), _map_em.adjacency(graph)[0]
+    _map_em_kernels.update_proportions(
         after, z.astype("f4", "C"), pixels.astype(np.uint32), neighbours, beta, 1 / nu
     )
     for i in pixels:
@@ -190,7 +237,7 @@ def test_proportions_step_is_the_constrained_maximum(student, tightness):
         for d, pairs in enumerate(edges):
             for pair in pairs[(pairs == i).any(axis=1)]:
                 other = before[:, pair.sum() - i].astype(float)
-                u = _published.u_values(before[:, i] - other, beta[:, d], nu[:, d])
+                u = _map_em.u_values(before[:, i] - other, beta[:, d], nu[:, d])
                 P, Q = P + 2 * u / beta[:, d], Q + 2 * u * other / beta[:, d]
         best = optimize.minimize(
             lambda p, P, Q, z: (P @ p**2 / 2 - Q @ p - z @ np.log(p)) / P.max(),
@@ -211,13 +258,13 @@ def test_published_objective_never_falls_and_is_bounded(phantom, prior, shape):
     X, _ = phantom(shape, blur=3)
     X = np.round(X[np.random.default_rng(0).random(len(X)) < 0.9], 1)
     model = StudentTSVGMM(
-        4, prior=prior, init_params="kmeans", tol=0, max_iter=80, random_state=0
+        4, prior=prior, algorithm="map_em", tol=0, max_iter=80, random_state=0
     ).fit(X)
     assert len(model.objective_history_) > 30
     assert np.diff(model.objective_history_).min() > -1e-6
     assert model.objective_history_[-1] > model.objective_history_[0]
-    assert model.beta_.min() >= _published.MIN_BETA
-    assert model.nu_.min() >= _published.MIN_NU
+    assert model.beta_.min() >= _map_em.MIN_BETA
+    assert model.nu_.min() >= _map_em.MIN_NU
     assert np.isinf(model.nu_).all() == (prior == "gaussian")
     assert_allclose(model.proportions_.sum(axis=1), 1, atol=1e-6)
 

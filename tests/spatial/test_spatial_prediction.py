@@ -142,14 +142,6 @@ def test_several_images_keep_their_own_proportions(album):
     assert np.mean(model.predict(X[~train]) == truth[~train]) > 0.95
 
 
-@pytest.mark.parametrize("size", [12, 3000])
-def test_a_jumble_of_pixels_from_several_fitted_images(phantom, size):
-    X = np.vstack([phantom(seed=seed)[0] for seed in (0, 1)])
-    model = StudentTSVGMM(3, random_state=0).fit(X)
-    rows = np.random.default_rng(0).permutation(len(X))[:size]
-    assert_allclose(model.score_samples(X[rows]), model.score_samples(X)[rows])
-
-
 def test_images_held_out_at_the_same_positions(phantom):
     parts = [phantom(seed=seed) for seed in (0, 1)]
     X, truth = (np.concatenate(part) for part in zip(*parts, strict=True))

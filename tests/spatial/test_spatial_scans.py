@@ -1,15 +1,20 @@
 """What real scans have: blur, grain, uneven light, hot pixels and many bands."""
 
+from io import BytesIO
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 from scipy import ndimage
 from skimage import data
 from skimage.filters import threshold_sauvola
 from sklearn.model_selection import GridSearchCV
 
-from sklearn_mgmm import StudentTSVGMM
+from sklearn_mgmm import ImageFeatures, StudentTSVGMM
 from sklearn_mgmm.datasets import make_phantom
+
+each_exposure = pytest.mark.parametrize("exposure", ["fixed", "each"])
 
 
 def rows(image, n_axes=2):
@@ -120,25 +125,50 @@ def test_coins_are_found_on_their_uneven_ground():
 @pytest.mark.parametrize("gain", [0.9, 1.1])
 def test_a_drift_in_exposure_keeps_the_labels(gain):
     (image, _), (other, truth) = scene(), scene(seed=8)
-    labels = fit(image + 10, 3).predict(rows(gain * (other + 10)))
+    labels = fit(image + 10, 3, exposure="each").predict(rows(gain * (other + 10)))
     assert np.mean(labels == truth.ravel()) > 0.98
 
 
-def test_an_image_without_the_darkest_class_keeps_the_numbers():
+@each_exposure
+def test_an_image_without_the_darkest_class_keeps_the_numbers(exposure):
     other, truth = scene(seed=8)
-    labels = fit(scene()[0], 3).predict(rows(other + (truth == 0)))
+    labels = fit(scene()[0], 3, exposure=exposure).predict(rows(other + (truth == 0)))
     assert np.mean(labels == truth.clip(1).ravel()) > 0.98
 
 
 @pytest.mark.parametrize("brightness", [15, 250])
 def test_sparse_spots_are_found_at_another_exposure(brightness):
     image, truth = spots(1, brightness)
-    found = fit(spots(0, 60)[0], 2).predict(rows(image)).reshape(truth.shape) == 1
+    model = fit(spots(0, 60)[0], 2, exposure="each")
+    found = model.predict(rows(image)).reshape(truth.shape) == 1
     assert np.sum(found & truth) / np.sum(found | truth) > 0.8
 
 
-def test_an_empty_field_of_view_stays_empty():
-    assert not fit(spots(0, 60)[0], 2).predict(rows(spots(1, 0)[0])).any()
+@each_exposure
+def test_an_empty_field_of_view_stays_empty(exposure):
+    model = fit(spots(0, 60)[0], 2, exposure=exposure)
+    assert not model.predict(rows(spots(1, 0)[0])).any()
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_unstained_control_stays_negative():
+    assert not fit(spots(0, 60)[0], 2).predict(rows(spots(1, 12)[0])).any()
+
+
+@pytest.mark.parametrize("gain", [1 / 65535, 50])
+def test_an_image_on_another_scale_gets_a_warning(gain):
+    image = spots(0, 60)[0] + 100
+    with pytest.warns(UserWarning, match='exposure="each"'):
+        fit(image, 2).predict(rows(gain * image))
+
+
+@pytest.mark.parametrize("k", ["auto", 3])
+def test_images_of_several_exposures_share_their_classes(k):
+    images, truths = zip(*(scene(noise=0.2, seed=s) for s in range(3)), strict=True)
+    gains = [1, 0.5, 2.5]
+    X = np.vstack([rows(g * (i + 2)) for g, i in zip(gains, images, strict=True)])
+    model = StudentTSVGMM(k, exposure="each").fit(X)
+    assert right(model, np.array(truths)) > 0.98
 
 
 def test_speckle_in_two_tones_is_removed():
@@ -210,8 +240,9 @@ def test_little_smoothing_does_not_lose_classes_that_overlap():
 
 
 @pytest.mark.parametrize("present", [[0], [3], [1, 2], [2, 3], [0, 3], [0, 1, 2]])
-def test_a_tile_with_few_of_the_classes_keeps_their_numbers(present):
-    model = fit(scene(4)[0], 4)
+@each_exposure
+def test_a_tile_with_few_of_the_classes_keeps_their_numbers(present, exposure):
+    model = fit(scene(4)[0], 4, exposure=exposure)
     truth = np.array(present)[scene(len(present), seed=8)[1]]
     labels = model.predict(rows(truth + 0.3 * white(truth.shape)))
     assert np.mean(labels == truth.ravel()) > 0.98
@@ -250,3 +281,78 @@ def test_adapting_to_the_fitted_image_keeps_its_shading():
     X = rows(data.page())
     model = StudentTSVGMM(2, random_state=0).fit(X)
     assert_array_equal(model.adapt(X[: len(X) // 8]).predict(X), model.labels_)
+
+
+def blobs(seed, sigma, share, shape=(160, 160)):
+    field = ndimage.gaussian_filter(white(shape, seed), sigma)
+    return field > np.quantile(field, 1 - share)
+
+
+def test_bands_of_mere_noise_hide_no_class():
+    truth = scene(4)[1]
+    cube = white((*truth.shape, 4))
+    cube[..., 0] += 5 * truth
+    assert right(fit(cube), truth) > 0.99
+
+
+def test_padding_hides_no_tissue():
+    truth = 1 + scene(2, blur=3)[1]
+    truth[:12] = 0
+    image = np.where(truth, 40 * truth + 4 * white(truth.shape), -1024).round()
+    assert right(fit(image), truth) > 0.99
+
+
+@pytest.mark.parametrize("photons", [0.5, 1, 5])
+def test_a_blank_frame_of_few_levels_is_one_class(photons):
+    assert fit(np.random.default_rng(1).poisson(photons, (96, 96))).n_components_ == 1
+
+
+def test_a_speck_takes_no_class_that_is_needed():
+    image, truth = spots(0, 60)
+    image[2:5, 2:5] = 65535
+    assert right(fit(image, 2), truth) > 0.99
+    image, truth = scene(4, noise=0.5, shape=(160, 160))
+    image[2:5, 2:5] = 65535
+    assert right(fit(image, 4), truth) > 0.97
+
+
+@pytest.mark.parametrize("k", ["auto", 3])
+def test_dim_classes_stay_apart_beside_a_bright_one(k):
+    truth = scene()[1]
+    counts = np.random.default_rng(0).poisson(np.array([20, 120, 4000])[truth])
+    assert right(fit(counts, k), truth) > 0.99
+
+
+def test_the_chroma_of_a_grey_jpeg_is_no_class():
+    truth = ~blobs(1, 1.5, 0.06)
+    grey = np.where(truth, 150, 70) + 15 * white(truth.shape)
+    tint = ndimage.gaussian_filter(white((*truth.shape, 3), 2), (14, 14, 0))
+    file = BytesIO()
+    picture = (grey[..., None] + tint / tint.std()).clip(0, 255).astype("u1")
+    Image.fromarray(picture).save(file, "JPEG")
+    X = ImageFeatures().transform([np.asarray(Image.open(file))])
+    assert right(StudentTSVGMM(2).fit(X), truth) > 0.97
+
+
+def test_a_narrow_column_with_clear_classes_outweighs_a_wide_texture():
+    truth = scene(2)[1]
+    texture = ndimage.gaussian_filter(white(truth.shape), 1)
+    cube = np.dstack([truth + 0.05 * white(truth.shape, 1), 20 * texture])
+    assert right(fit(cube, 2), truth) > 0.99
+
+
+def test_ink_does_not_take_the_stains_or_its_own_halo():
+    ink, stains = blobs(0, 1.5, 0.08), blobs(1, 3, 0.2)
+    depth = np.maximum(
+        190 * ndimage.gaussian_filter(ink * 1.0, 1),
+        60 * ndimage.gaussian_filter(stains * 1.0, 2),
+    )
+    model = fit(3 * white(ink.shape) - depth, 2)
+    assert np.mean(model.labels_ == 0) == pytest.approx(ink.mean(), rel=0.2)
+
+
+def test_full_covariances_are_free():
+    truth = scene(2, blur=12)[1]
+    image = 5 * truth + np.where(truth, 1, 0.2) * white(truth.shape)
+    model = fit(image, 2, covariance_type="full")
+    assert_allclose(np.sqrt(model.covariances_.ravel()), [0.2, 1], rtol=0.15)

@@ -79,7 +79,7 @@ def make_objects(data):
         "tree": (tree(), "table"),
         "tree_constant_column": (tree(refine=False, split_penalty=2.0), "padded"),
         "spatial": (spatial(), "rows"),
-        "spatial_paper": (spatial(3, init_params="kmeans", prior="gaussian"), "rows"),
+        "spatial_paper": (spatial(3, algorithm="map_em", prior="gaussian"), "rows"),
         "spatial_volume": (spatial(2), "voxels"),
         "spatial_table": (spatial(4, coords=None), "padded"),
         "pipeline_tree": (scaled(tree(max_leaf_nodes=6)), "photo"),
@@ -101,7 +101,7 @@ def make_objects(data):
         "spatial_hot": (spatial(3), "hot_rows"),
         "spatial_two_images": (spatial(3), "two_images"),
         "spatial_bands": (spatial(3), "cube_rows"),
-        "spatial_student_paper": (spatial(3, init_params="kmeans"), "rows"),
+        "spatial_student_paper": (spatial(3, algorithm="map_em"), "rows"),
         "shared_segmenter": (mgmm.MixtureSegmenter(spatial(3), shared=True), "image"),
     }
     objects = {
@@ -117,7 +117,7 @@ def make_objects(data):
     objects["spatial_seeds"] = spatial().fit(data["rows"], seeds=data["seeds"]), "rows"
     shaded = objects["spatial_shaded"][0]
     objects["spatial_adapted"] = shaded.adapt(data["shaded_rows"]), "shaded_rows"
-    objects["paper_unfitted"] = spatial(3, init_params="kmeans"), ""
+    objects["paper_unfitted"] = spatial(3, algorithm="map_em"), ""
     objects["tree_unfitted"] = tree(max_leaf_nodes=3), ""
     objects["spatial_unfitted"] = spatial(3), ""
     objects["hierarchy"] = mgmm.RegionSegmenter().hierarchy(data["photo"]), ""

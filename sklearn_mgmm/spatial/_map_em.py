@@ -4,29 +4,23 @@ MAP-EM raises the likelihood plus a prior on the differences between the proport
 adjacent pixels.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import digamma, gammaln
 
-from sklearn_mgmm._gaussian._density import weighted_statistics
 from sklearn_mgmm._gaussian._em import EMResult, run_em
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.spatial import _kernels
-from sklearn_mgmm.spatial._classes import (
-    FLOOR,
-    estimate_classes,
-    log_density_maps,
-    over_pixels,
-    softmax,
-)
+from sklearn_mgmm.spatial import _map_em_kernels as _kernels
+from sklearn_mgmm.spatial._classes import FLOOR, over_pixels, softmax
 from sklearn_mgmm.spatial._graph import Graph
-from sklearn_mgmm.spatial._input import Settings
 
 # Flat proportions would send β and ν to 0 and the objective to infinity.
 MIN_BETA = 1e-5
-MIN_NU, MAX_NU = 1.0, 100.0
+MIN_NU = 1.0
+MAX_NU = 100.0
 
 
 class Prior(NamedTuple):
@@ -40,13 +34,6 @@ _Parameters = tuple[Gaussians, Prior]
 _Expectation = tuple[Array, Array]  # the responsibilities, and ``edge_sums``
 
 
-def tightest_prior(shape: tuple[int, int], *, student: bool) -> Prior:
-    """Put β and ν at their bounds, where flat regions with sharp borders take them."""
-    return Prior(
-        np.full(shape, MIN_BETA), np.full(shape, MIN_NU if student else np.inf)
-    )
-
-
 def adjacency(graph: Graph) -> tuple[Array, Array]:
     """Return each pixel's adjacent pixels, or else itself, and the edges by axis."""
     adjacent = graph.gaps == 1
@@ -56,32 +43,61 @@ def adjacency(graph: Graph) -> tuple[Array, Array]:
 
 
 def map_em(
-    Z: Array,
     graph: Graph,
-    black: Array,
-    classes: Gaussians,
-    noise: Array,
-    settings: Settings,
+    start: Gaussians,
+    log_densities: Callable[[Gaussians], Array],
+    estimate: Callable[[Array], Gaussians],
+    *,
+    student: bool,
+    tol: float,
+    max_iter: int,
+    verbose: bool = False,
+    n_jobs: int | None,
 ) -> tuple[Array, EMResult[_Parameters, _Expectation]]:
-    """Start from the responsibilities of ``classes``; return the proportions too."""
-    n_jobs, (neighbours, n_edges) = settings.n_jobs, adjacency(graph)
+    """Run MAP-EM from the responsibilities of some classes.
+
+    Parameters
+    ----------
+    graph : Graph
+        The pixels.
+    start : Gaussians
+        The first classes.
+    log_densities : callable
+        Gives new maps (n_components, n_pixels) for any classes.
+    estimate : callable
+        The M-step of the classes, from responsibilities.
+    student : bool
+        Whether the differences are Student-t, or Gaussian.
+    tol, max_iter, verbose, n_jobs
+        As in ``StudentTSVGMM``.
+
+    Returns
+    -------
+    proportions : ndarray of shape (n_components, n_pixels)
+        The mixing proportions.
+    result : EMResult
+        Its parameters are the classes and the prior.
+    """
+    neighbours, n_edges = adjacency(graph)
     # A pixel with no edge has only itself to learn from, so it keeps its start.
     linked = (graph.gaps == 1).any(axis=0)
+    black = graph.checkerboard()
     colours = [np.flatnonzero(linked & c).astype(np.uint32) for c in (black, ~black)]
 
-    proportions = log_density_maps(Z, classes, noise, n_jobs)
-    proportions += np.log(classes.weights)[:, None]
+    proportions = log_densities(start)
+    proportions += np.log(start.weights)[:, None]
     softmax(proportions)
     np.maximum(proportions, FLOOR, out=proportions)
     shape = (len(proportions), len(n_edges))
-    gaussian = tightest_prior(shape, student=False)
-    squares = edge_sums(proportions, neighbours[1::2], gaussian, n_jobs)
-    nu = tightest_prior(shape, student=settings.student).nu
-    start = Prior(update_prior(squares, n_edges, gaussian).beta, nu)
+    prior = Prior(np.full(shape, MIN_BETA), np.full(shape, np.inf))
+    squares = edge_sums(proportions, neighbours[1::2], prior, n_jobs)
+    prior = update_prior(squares, n_edges, prior)
+    if student:
+        prior.nu[:] = MIN_NU
 
     def e_step(parameters: _Parameters) -> tuple[float, _Expectation]:
         classes, prior = parameters
-        z = log_density_maps(Z, classes, noise, n_jobs)
+        z = log_densities(classes)
 
         def run(task: slice) -> float:
             z[:, task] += np.log(proportions[:, task])
@@ -89,23 +105,19 @@ def map_em(
 
         log_likelihood = sum(over_pixels(run, z.shape, n_jobs))
         sums = edge_sums(proportions, neighbours[1::2], prior, n_jobs)
-        return (log_likelihood + log_prior(sums, n_edges, prior)) / len(Z), (z, sums)
+        objective = log_likelihood + log_prior(sums, n_edges, prior)
+        return objective / len(graph.cells), (z, sums)
 
     def m_step(parameters: _Parameters, expectation: _Expectation) -> _Parameters:
-        (classes, prior), (z, sums) = parameters, expectation
-        statistics = weighted_statistics(Z, z, n_jobs)
+        _, prior = parameters
+        z, sums = expectation
         prior = update_prior(sums, n_edges, prior)
         for pixels in colours:
             _update_colour(proportions, z, pixels, neighbours, prior, n_jobs)
-        return estimate_classes(statistics, noise, settings.plain_type, classes), prior
+        return estimate(z), prior
 
     return proportions, run_em(
-        (classes, start),
-        e_step,
-        m_step,
-        tol=settings.tol * len(proportions) * len(neighbours),
-        max_iter=settings.max_iter,
-        verbose=settings.verbose,
+        (start, prior), e_step, m_step, tol=tol, max_iter=max_iter, verbose=verbose
     )
 
 
