@@ -91,6 +91,85 @@ def cells(row):
     )
 
 
+def bic_search(Z):
+    """The usual search over K and covariance type. A type stops after two misses."""
+    fits = []
+    for kind in "tied", "full" if Z.shape[1] < 45 else "diag":
+        bics = []
+        for k in 1, 2, 3, 4, 6, 8, 11, 15, 20, 28:
+            if 3 * k > len(Z) or (bics and np.argmin(bics) < len(bics) - 2):
+                break
+            model = GaussianMixture(k, covariance_type=kind, random_state=0).fit(Z)
+            bics.append(model.bic(Z))
+            fits.append((bics[-1], model))
+    return min(fits, key=lambda fit: fit[0])[1]
+
+
+def clocked(work, *arguments):
+    start = time.process_time()
+    return work(*arguments), time.process_time() - start
+
+
+def broad_scores(name, X, y):
+    """Yield a task, and the score and time of the tree and then of its peer."""
+    X, k = X.astype(float), len(np.unique(y))
+    Z = X if "mfeat_kar" in name or "minilm" in name else scale(X)  # They share a unit.
+    if X.shape[1] > 256:
+        X = Z = PCA(50, random_state=0).fit_transform(X)
+    tied = GaussianMixture(k, covariance_type="tied", n_init=3, random_state=0)
+    for task, ours, theirs in [
+        ("ARI, K found; a BIC search", None, lambda Z: bic_search(Z).predict(Z)),
+        ("ARI, K given; tied, three starts", k, tied.fit_predict),
+    ]:
+        tree = MGMMTree(n_components=ours, random_state=0)
+        (a, own), (b, peer) = clocked(tree.fit_predict, X), clocked(theirs, Z)
+        yield task, ari(y, a), ari(y, b), own, peer
+    if X.shape[1] > 40:
+        return
+
+    rng, X = np.random.default_rng(0), X[:1200, np.ptp(X[:1200], axis=0) > 0]
+    steps = [np.diff(np.unique(column)).min() for column in X.T]
+    Z = scale(X + steps * rng.uniform(-0.5, 0.5, X.shape))
+    a, own = clocked(MGMMTree(random_state=0).fit, Z[::2])
+    b, peer = clocked(bic_search, Z[::2])
+    lead = np.clip(a.score(Z[1::2]) - b.score(Z[1::2]), -3, 3)
+    yield "Held-out nats; a BIC search", lead, 0, own, peer
+
+    Z = scale(X[:600])
+    gaps = rng.random(Z.shape) < 0.1
+    gappy = np.where(gaps, np.nan, Z)
+    a, own = clocked(lambda H: MGMMTree(random_state=0).fit(H).impute(H), gappy)
+    b, peer = clocked(IterativeImputer(random_state=0).fit_transform, gappy)
+    errors = [np.sqrt(np.mean((each - Z)[gaps] ** 2)) for each in (a, b)]
+    yield "Rms error of imputation; `IterativeImputer`", *errors, own, peer
+
+
+def broad(data):
+    results = {}
+    for path in sorted(data.glob("tables/classes/*.npz")):
+        for task, *figures in broad_scores(path.stem, *load(path)):
+            results.setdefault(task, []).append(figures)
+    print("| Task; peer | Tables | Ours | Peer | Our time over the peer's |")
+    print("|---" * 5 + "|")
+    for task, rows in results.items():
+        ours, theirs, own, peer = np.mean(rows, axis=0)
+        print(
+            f"| {task} | {len(rows)} | {ours:.3f} | {theirs:.3f} | {own / peer:.2f} |"
+        )
+
+
+def speed(_):
+    print("| Ten skewed blobs, K given | ARI | `GaussianMixture` | Times faster |")
+    print("|---" * 4 + "|")
+    for shape in (50_000, 30), (300_000, 10):
+        X, y = make_blobs(*shape, centers=10, cluster_std=2, random_state=0)
+        X = np.sinh(X / 4)
+        a, own = clocked(MGMMTree(n_components=10, random_state=0).fit_predict, X)
+        b, peer = clocked(GaussianMixture(10, random_state=0).fit_predict, X)
+        size = f"{shape[0]:,} × {shape[1]}"
+        print(f"| {size} | {ari(y, a):.3f} | {ari(y, b):.3f} | {peer / own:.1f} |")
+
+
 def labelled(data):
     def peer(k, **fixed):
         return lambda **options: GaussianMixture(k, **fixed, **options)
@@ -192,7 +271,8 @@ def streams(_):
 
 def main():
     parts = {
-        part.__name__: part for part in (small, labelled, density, missing, streams)
+        part.__name__: part
+        for part in (broad, speed, small, labelled, density, missing, streams)
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)

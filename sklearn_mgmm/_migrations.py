@@ -79,6 +79,15 @@ def tree_from_format_1(state: State) -> State:
     }
 
 
+def tree_from_format_2(state: State) -> State:
+    """Keep a fitted density as it was: the mixture of the leaves alone."""
+    if state.get("n_components") and state["refine"]:  # It was ignored, and is refused.
+        state["split_penalty"] = 1.0
+    if "tree_" not in state:
+        return state
+    return {**state, "backoff": 0.0, "backoff_": 0.0}
+
+
 def spatial_from_format_1(state: State) -> State:
     """Name the arrays. The model has full covariances, no shading and no hot pixels."""
     if "_classes" not in state:

@@ -99,7 +99,8 @@ def blur_flags(columns: Columns, survey: Array) -> Columns:
 
     A leaf for each value of a flag, or of one set of dummy columns, then never pays.
     """
-    low, high = np.fmin.reduce(survey), np.fmax.reduce(survey)
+    low = np.fmin.reduce(survey)
+    high = np.fmax.reduce(survey)
     is_flag = ~((survey > low) & (survey < high)).any(axis=0)
     if is_flag.all():
         return columns
@@ -107,13 +108,44 @@ def blur_flags(columns: Columns, survey: Array) -> Columns:
     return columns._replace(variance=np.fmax(columns.variance, blur))
 
 
-def column_extent(low: Array, high: Array) -> Array:
-    """Return ``high - low``, refusing tables that a covariance cannot describe."""
-    if len(low) > MAX_COLUMNS:
+def blur_atoms(columns: Columns, survey: Array) -> Columns:
+    """Blur a column as a flag is blurred, as far as one value stands out in it.
+
+    A thin leaf on the zeros of an amount has a huge likelihood, but is no group.
+    """
+    variance = columns.variance.copy()
+    for j in columns.varying:
+        values = survey[~np.isnan(survey[:, j]), j]
+        levels, counts = np.unique(values, return_counts=True)
+        if len(levels) > 2:
+            second, first = np.argsort(counts)[-2:]
+            excess = (counts[first] - counts[second]) / len(values)
+            step = abs(np.median(values[values != levels[first]]) - levels[first])
+            # The value may be a sentinel, far outside the column's spread.
+            step = min(step, 2 * columns.scale[j]) * min(2 * excess, 1)
+            variance[j] = max(variance[j], _FLAG_VARIANCE * step**2)
+    return columns._replace(variance=variance)
+
+
+def cap_variances(columns: Columns) -> Columns:
+    """Keep a rounding step within one spread, or it would swamp a rare flag."""
+    return columns._replace(
+        variance=np.minimum(columns.variance, columns.scale**2 / 12)
+    )
+
+
+def check_width(n_columns: int, limit: int = MAX_COLUMNS) -> None:
+    """Refuse a table with too many columns."""
+    if n_columns > limit:
         raise ValueError(
-            f"X has {len(low)} columns, and the limit is {MAX_COLUMNS}. "
+            f"X has {n_columns:,} columns, and the limit is {limit:,}. "
             "Reduce them first, for example with PCA."
         )
+
+
+def column_extent(low: Array, high: Array) -> Array:
+    """Return ``high - low``, refusing tables that a covariance cannot describe."""
+    check_width(len(low))
     with np.errstate(over="ignore"):
         extent = np.subtract(high, low, dtype=np.float64)
     bad = (extent > MAX_SPREAD) | ((extent > 0) & (extent < 1 / MAX_SPREAD))

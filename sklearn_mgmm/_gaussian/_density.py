@@ -10,8 +10,8 @@ from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array, blocks, readonly, thread_map
 from sklearn_mgmm._simd import NEGLIGIBLE
 
-# An E-step skips a component whose responsibility is below exp(-9) throughout a tile.
-_EM_CUTOFF = 9.0
+# An E-step skips a component whose responsibility is below exp(-9).
+EM_CUTOFF = 9.0
 LOG_2_PI = float(np.log(2 * np.pi))
 
 # The kernels' view of a mixture: a common centre, log peak heights, whitening matrices
@@ -24,7 +24,6 @@ class Expectation(NamedTuple):
 
     log_likelihood: float
     entropy: float  # of the labels
-    rest: float  # of the bound: the outliers' share, and the entropy of missing values
     outliers: float  # the weight of the rows that are left out of the statistics
     statistics: Array  # (n_components, d + 1, d + 1)
     entropies: Array  # (n_components, n_partners)
@@ -39,8 +38,27 @@ def whiten(covariances: Array) -> tuple[Array, Array]:
     return inverses, _kernels.whiten(stacked).reshape(inverses.shape[:-2])
 
 
+class Whitened(NamedTuple):
+    """Gaussians with their covariances factored, which is the costly part."""
+
+    weights: Array  # (n_components,)
+    means: Array  # (n_components, d)
+    covariances: Array  # (n_components, d, d)
+    whiteners: Array  # (n_components, d, d), the inverse Cholesky factors
+    log_dets: Array  # (n_components,)
+
+    @classmethod
+    def of(cls, gaussians: Gaussians) -> "Whitened":
+        """Factor the covariances."""
+        return cls(*gaussians, *whiten(gaussians.covariances))
+
+    def take(self, components: Array) -> "Whitened":
+        """Keep some components."""
+        return Whitened(*(array[components] for array in self))
+
+
 def factorize(
-    gaussians: Gaussians, center: Array | None = None, noise: Array | None = None
+    gaussians: Whitened, center: Array | None = None, noise: Array | None = None
 ) -> Factors:
     """Prepare a mixture for the kernels.
 
@@ -48,12 +66,11 @@ def factorize(
     variances. That is what EM raises when it adds them to the covariances, and it
     takes away the reward for collapsing onto one level of a quantised column.
     """
-    weights, means, covariances = gaussians
+    weights, means, covariances, inverse, log_dets = gaussians
     if center is None:
         center = means[np.argmax(weights)]
     means = means - center
-    inverse, log_det = whiten(covariances)
-    peaks = np.log(weights) - 0.5 * (log_det + means.shape[1] * LOG_2_PI)
+    peaks = np.log(weights) - 0.5 * (log_dets + means.shape[1] * LOG_2_PI)
     if noise is not None:
         peaks -= 0.5 * (inverse**2 @ noise).sum(axis=1)
     whiteners = np.concatenate([-inverse @ means[..., None], inverse], axis=2)
@@ -71,22 +88,22 @@ def _tasks(X: Array, n_components: int) -> list[slice]:
 
 
 def _block(rows: Array, columns: Array | None) -> Array:
-    whole = columns is None or np.array_equal(columns, np.arange(rows.shape[1]))
+    whole = columns is None or len(columns) == rows.shape[1]
     return readonly(rows if whole else rows[:, columns])
 
 
 def classify(
     X: Array,
-    gaussians: Gaussians,
+    factors: Factors,
     n_jobs: int | None,
     columns: Array | None = None,
     order: Array | None = None,
 ) -> Array:
-    """Return the most probable component of each row, given all or some columns.
+    """Return the most probable component of each row.
 
-    An ``order`` that brings similar rows together changes only the speed.
+    The mixture is over all the columns of X, or over the increasing ``columns``. An
+    ``order`` that brings similar rows together changes only the speed.
     """
-    factors = factorize(gaussians if columns is None else gaussians.marginal(columns))
     labels = np.empty(len(X), np.intp)
 
     def run(task: slice) -> None:
@@ -95,36 +112,59 @@ def classify(
         _kernels.classify(_block(rows, columns), factors, out)
         labels[task if order is None else order[task]] = out
 
-    thread_map(run, _tasks(X, len(gaussians.weights)), n_jobs)
+    thread_map(run, _tasks(X, len(factors[1])), n_jobs)
     return labels
 
 
 def posterior(
     X: Array,
-    gaussians: Gaussians,
+    factors: Factors,
     n_jobs: int | None,
     columns: Array | None = None,
     *,
     proba: bool,
 ) -> tuple[Array, Array]:
     """Return the log-densities, and the responsibilities (empty unless ``proba``)."""
-    factors = factorize(gaussians if columns is None else gaussians.marginal(columns))
-    n_components = len(gaussians.weights)
+    n_components = len(factors[1])
     log_density = np.empty(len(X))
     table = np.zeros((len(X) if proba else 0, n_components))
 
     def run(task: slice) -> None:
         rows = _block(X[task], columns)
-        _kernels.posterior(rows, factors, NEGLIGIBLE, log_density[task], table[task])
+        _kernels.posterior(
+            rows, factors, NEGLIGIBLE, log_density[task], table[task], np.empty(0)
+        )
 
     thread_map(run, _tasks(X, n_components), n_jobs)
     return log_density, table
 
 
+def draw_labels(
+    X: Array, factors: Factors, uniforms: Array, n_jobs: int | None
+) -> tuple[Array, Array]:
+    """Return the log-densities, and a component drawn from each row's posterior."""
+    log_density = np.empty(len(X))
+    draws = uniforms.copy()
+    no_table = np.empty((0, 0))
+
+    def run(task: slice) -> None:
+        _kernels.posterior(
+            readonly(X[task]),
+            factors,
+            EM_CUTOFF,
+            log_density[task],
+            no_table,
+            draws[task],
+        )
+
+    thread_map(run, _tasks(X, len(factors[1])), n_jobs)
+    return log_density, draws.astype(np.intp)
+
+
 def expectation(
     Z: Array,
     weights: Array,
-    gaussians: Gaussians,
+    gaussians: Whitened,
     noise: Array,
     partners: Array,
     n_jobs: int | None,
@@ -145,17 +185,15 @@ def expectation(
         overlaps = np.zeros((n_components, partners.shape[1] + 1))
         rows, counts = readonly(Z[task]), readonly(weights[task])
         total, entropy, outliers = _kernels.expectation(
-            rows, counts, factors, _EM_CUTOFF, floor, partners, statistics, overlaps
+            rows, counts, factors, EM_CUTOFF, floor, partners, statistics, overlaps
         )
-        rest = outliers * floor
         return Expectation(
-            total + rest,
-            entropy,
-            rest,
-            outliers,
-            statistics,
-            overlaps[:, :-1],
-            overlaps[:, -1],
+            log_likelihood=total + outliers * floor,
+            entropy=entropy,
+            outliers=outliers,
+            statistics=statistics,
+            entropies=overlaps[:, :-1],
+            losses=overlaps[:, -1],
         )
 
     result = add_expectations(thread_map(run, _tasks(Z, n_components), n_jobs))
@@ -177,12 +215,23 @@ def log_densities(
     noise: Array | None = None,
 ) -> None:
     """Fill ``out`` (n_components, n_rows) with the unweighted log-densities."""
-    factors = factorize(gaussians._replace(weights=np.ones(len(out))), noise=noise)
+    unweighted = Whitened.of(gaussians._replace(weights=np.ones(len(out))))
+    factors = factorize(unweighted, noise=noise)
 
     def run(task: slice) -> None:
-        _kernels.dense_log_densities(readonly(X[task]), factors, out, task.start)
+        # The least value is finite in float32 too.
+        _kernels.dense_log_densities(readonly(X[task]), factors, out, task.start, -1e30)
 
     thread_map(run, _tasks(X, len(out)), n_jobs)
+
+
+def squared_distances(X: Array, gaussians: Whitened) -> Array:
+    """Return the squared Mahalanobis distances, of shape (n_components, n_rows)."""
+    factors = factorize(gaussians)
+    factors[1][:] = 0  # the peaks
+    out = np.empty((len(gaussians.weights), len(X)))
+    _kernels.dense_log_densities(readonly(X), factors, out, 0, -np.inf)
+    return np.multiply(out, -2, out=out)
 
 
 def weighted_statistics(Z: Array, weights: Array, n_jobs: int | None) -> Array:
@@ -215,4 +264,5 @@ def statistics_by_label(X: Array, labels: Array, weights: Array | None = None) -
 
 def mirror(lower: Array) -> Array:
     """Complete symmetric matrices of which a kernel wrote the lower triangle."""
-    return lower + lower.swapaxes(-1, -2) * (1 - np.eye(lower.shape[-1]))
+    size = lower.shape[-1]
+    return np.where(np.tri(size, dtype=bool), lower, lower.swapaxes(-1, -2))

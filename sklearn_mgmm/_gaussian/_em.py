@@ -5,8 +5,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._density import whiten
-from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
 
 _Parameters = TypeVar("_Parameters")
@@ -45,15 +43,3 @@ def run_em(
         if converged or len(history) > max_iter:
             return EMResult(parameters, expectation, np.array(history), converged)
         parameters = m_step(parameters, expectation)
-
-
-def extrapolate(old: Gaussians, new: Gaussians, step: float) -> Gaussians:
-    """Go past an M-step by that share of it, as over-relaxed EM does."""
-    weights = new.weights * (new.weights / old.weights) ** step
-    inverse, unit = whiten(old.covariances)[0], np.eye(old.means.shape[1])
-    ratio = new.covariances @ inverse.swapaxes(1, 2) @ inverse
-    # A congruence keeps the covariances positive definite.
-    stretch = unit + step / 2 * (ratio - unit)
-    covariances = stretch @ new.covariances @ stretch.swapaxes(1, 2)
-    means = new.means + step * (new.means - old.means)
-    return Gaussians(weights / weights.sum(), means, covariances)

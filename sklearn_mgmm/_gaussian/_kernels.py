@@ -17,8 +17,6 @@ TILE = 128
 _FARTHEST = 1e300
 # Keeps a logarithm finite.
 _TINY = 1e-200
-# An E-step takes a smaller responsibility as none.
-_LEAST_SHARE = 1e-9
 
 
 @routine
@@ -34,29 +32,42 @@ def _load(X: Array, start: int, center: Array, tile: Array) -> int:
 
 
 @routine
+def _four_factors(
+    row: Array, terms: tuple[int, int, int, int]
+) -> tuple[float, float, float, float]:
+    a, b, c, e = terms
+    return row[a], row[b] * (b > a), row[c] * (c > b), row[e] * (e > c)
+
+
+@routine
 def _log_density(
     tile: Array, whitener: Array, peak: float, work: Array, out: Array
 ) -> None:
     """Write ``peak`` less half the squared Mahalanobis distance of each row."""
+    d = len(whitener)
     for i in range(TILE):
         out[i] = 0.0
-    for a in range(whitener.shape[0]):
-        # Row a has a + 2 terms. Taking up to three a pass halves the memory traffic.
+    # Taking two rows and four terms a pass keeps most of the work in registers. Past
+    # the last row or term, an index repeats and its factor is 0.
+    for a in range(0, d, 2):
+        e = min(a + 1, d - 1)
         for i in range(TILE):
-            work[i] = whitener[a, 0]
-        b = 1
-        while b + 2 < a + 1:
-            p, q, r = whitener[a, b], whitener[a, b + 1], whitener[a, b + 2]
+            work[0, i] = whitener[a, 0]
+            work[1, i] = whitener[e, 0]
+        for b in range(1, e + 2, 4):
+            terms = (b, min(b + 1, d), min(b + 2, d), min(b + 3, d))
+            p = _four_factors(whitener[a], terms)
+            q = _four_factors(whitener[e], terms)
+            if p == q == (0.0, 0.0, 0.0, 0.0):  # as in most of a diagonal matrix
+                continue
             for i in range(TILE):
-                work[i] += p * tile[b, i] + q * tile[b + 1, i] + r * tile[b + 2, i]
-            b += 3
-        c, e = min(b + 1, a + 1), min(b + 2, a + 1)
-        p = whitener[a, b]
-        q = whitener[a, c] if c > b else 0.0
-        r = whitener[a, e] if e > c else 0.0
+                x, y = tile[terms[0], i], tile[terms[1], i]
+                z, w = tile[terms[2], i], tile[terms[3], i]
+                work[0, i] += p[0] * x + p[1] * y + p[2] * z + p[3] * w
+                work[1, i] += q[0] * x + q[1] * y + q[2] * z + q[3] * w
+        second = 1.0 if e > a else 0.0
         for i in range(TILE):
-            y = work[i] + p * tile[b, i] + q * tile[c, i] + r * tile[e, i]
-            out[i] += y * y
+            out[i] += work[0, i] ** 2 + second * work[1, i] ** 2
     for i in range(TILE):
         out[i] = peak - 0.5 * (out[i] if out[i] < _FARTHEST else _FARTHEST)
 
@@ -79,13 +90,21 @@ def add_statistics(tile: Array, weights: Array, statistics: Array) -> None:
 
 
 @routine
-def _add_row(tile: Array, i: int, weight: float, row: Array, statistics: Array) -> None:
-    """Do as ``add_statistics`` for one row of a tile. ``row`` is scratch space."""
-    for a in range(len(row)):
-        row[a] = tile[a, i]
-        x, line = weight * row[a], statistics[a]
-        for b in range(a + 1):
-            line[b] += x * row[b]
+def _add_rows(tile: Array, weights: Array, row: Array, statistics: Array) -> None:
+    """Do as ``add_statistics``, faster if most weights are 0. ``row`` is scratch."""
+    n_rows = 0
+    for i in range(TILE):
+        n_rows += weights[i] > 0
+    if n_rows >= min(len(row), TILE // 3):
+        add_statistics(tile, weights, statistics)
+        return
+    for i in range(TILE):
+        if weights[i] > 0:
+            for a in range(len(row)):
+                row[a] = tile[a, i]
+                weighted = weights[i] * row[a]
+                for b in range(a + 1):
+                    statistics[a, b] += weighted * row[b]
 
 
 @routine
@@ -105,13 +124,15 @@ def cholesky(matrix: Array) -> None:
 @routine
 def invert_lower(matrix: Array) -> None:
     """Overwrite a lower-triangular matrix with its inverse."""
-    for b in range(len(matrix)):
-        matrix[b, b] = 1 / matrix[b, b]
-        for a in range(b + 1, len(matrix)):
-            value = 0.0
-            for c in range(b, a):
-                value -= matrix[a, c] * matrix[c, b]
-            matrix[a, b] = value / matrix[a, a]
+    for a in range(len(matrix)):
+        # Row a is a combination of the finished rows above it, so the loops vectorise.
+        pivot = 1 / matrix[a, a]
+        for c in range(a):
+            factor = -pivot * matrix[a, c]
+            matrix[a, c] = 0.0
+            for b in range(c + 1):
+                matrix[a, b] += factor * matrix[c, b]
+        matrix[a, a] = pivot
 
 
 @kernel
@@ -188,7 +209,7 @@ def _contenders(
 
 @routine
 def _normalize(
-    table: Array, count: int, best: Array, work: Array, entropy: Array
+    table: Array, count: int, cutoff: float, best: Array, work: Array, entropy: Array
 ) -> None:
     """Turn ``table`` into responsibilities, and ``best`` into log-densities."""
     for i in range(TILE):
@@ -196,7 +217,7 @@ def _normalize(
     for c in range(count):
         for i in range(TILE):
             gap = table[c, i] - best[i]
-            table[c, i] = exp_negative(gap)
+            table[c, i] = exp_negative(gap) if gap > -cutoff else 0.0
             work[i] += table[c, i]
             entropy[i] -= table[c, i] * gap
     for i in range(TILE):
@@ -216,7 +237,7 @@ def _scratch(n_components: int) -> tuple[Array, Array, Array, Array, Array]:
         np.empty((n_components, TILE)),
         np.empty(TILE),
         np.empty(n_components),
-        np.empty(TILE),
+        np.empty((2, TILE)),
     )
 
 
@@ -226,7 +247,8 @@ def classify(
 ) -> None:
     """Write the most probable component of each row; a tie goes to the first."""
     tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
-    active, table, best, _, winner = scratch
+    active, table, best, _, work = scratch
+    winner = work[0]
     count: Any = np.intp(0)  # A literal 0 would compile the routines twice.
     for start in range(0, len(X), TILE):
         size = _load(X, start, factors[0], tile)
@@ -248,8 +270,12 @@ def posterior(
     cutoff: float,
     log_density: Array,
     proba: Array,
+    draws: Array,
 ) -> None:
-    """Write each row's log-density, and its responsibilities if ``proba`` has rows."""
+    """Write each row's log-density, and its responsibilities if ``proba`` has rows.
+
+    If ``draws`` has a uniform number for each row, it becomes a label drawn from them.
+    """
     tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
     active, table, best, _, work = scratch
     entropy = np.empty(TILE)
@@ -257,12 +283,19 @@ def posterior(
     for start in range(0, len(X), TILE):
         size = _load(X, start, factors[0], tile)
         count = _contenders(tile, factors, cutoff, scratch, count)
-        _normalize(table, count, best, work, entropy)
+        _normalize(table, count, cutoff, best, work[0], entropy)
         for i in range(size):
             log_density[start + i] = best[i]
             if len(proba):
                 for c in range(count):
                     proba[start + i, active[c]] = table[c, i]
+            if len(draws):
+                c = 0
+                left = draws[start + i] - table[0, i]
+                while left >= 0 and c + 1 < count:
+                    c += 1
+                    left -= table[c, i]
+                draws[start + i] = active[c]
 
 
 @routine
@@ -319,7 +352,7 @@ def expectation(
     for start in range(0, len(X), TILE):
         size = _load(X, start, factors[0], tile)
         count = _contenders(tile, factors, cutoff, scratch, count)
-        _normalize(table, count, best, work, entropies)
+        _normalize(table, count, cutoff, best, work[0], entropies)
         for i in range(TILE):
             weight = weights[start + i] if i < size else 0.0
             tile_weights[i] = weight if best[i] >= floor else 0.0
@@ -329,42 +362,41 @@ def expectation(
         if partners.size:
             _add_overlaps(scratch, count, tile_weights, floor, partners, overlaps)
         for c in range(count):
-            n_rows = 0
             for i in range(TILE):
-                counted = table[c, i] > _LEAST_SHARE
-                table[c, i] *= tile_weights[i] * counted
-                n_rows += counted
-            # In many columns, most components own only a few rows of a tile.
-            if n_rows >= min(len(row), TILE // 3):
-                add_statistics(tile, table[c], statistics[active[c]])
-                continue
-            for i in range(TILE):
-                if table[c, i]:
-                    _add_row(tile, i, table[c, i], row, statistics[active[c]])
+                table[c, i] *= tile_weights[i]
+            _add_rows(tile, table[c], row, statistics[active[c]])
     return total, entropy, outliers
 
 
 @kernel
 def dense_log_densities(
-    X: Array, factors: tuple[Array, Array, Array, Array, Array], out: Array, first: int
+    X: Array,
+    factors: tuple[Array, Array, Array, Array, Array],
+    out: Array,
+    first: int,
+    least: float,
 ) -> None:
     """Write every component's log-density of row i to ``out[:, first + i]``."""
     center, peaks, whiteners = factors[:3]
-    tile, work, row = np.empty((X.shape[1] + 1, TILE)), np.empty(TILE), np.empty(TILE)
+    tile = np.empty((X.shape[1] + 1, TILE))
+    work = np.empty((2, TILE))
+    row = np.empty(TILE)
     for start in range(0, len(X), TILE):
         size = _load(X, start, center, tile)
         for k in range(len(peaks)):
             _log_density(tile, whiteners[k], peaks[k], work, row)
             target = out[k, first + start :]
             for i in range(size):
-                target[i] = max(row[i], -1e30)  # finite in float32 too
+                target[i] = max(row[i], least)
 
 
 @kernel
 def dense_statistics(X: Array, weights: Array, first: int, statistics: Array) -> None:
     """Add the statistics, with row i weighted by ``weights[:, first + i]``."""
     center = np.zeros(X.shape[1])
-    tile, row = np.empty((X.shape[1] + 1, TILE)), np.empty(TILE)
+    tile = np.empty((X.shape[1] + 1, TILE))
+    row = np.empty(TILE)
+    scratch = np.empty(len(tile))
     for start in range(0, len(X), TILE):
         size = _load(X, start, center, tile)
         for i in range(size, TILE):
@@ -373,7 +405,7 @@ def dense_statistics(X: Array, weights: Array, first: int, statistics: Array) ->
             source = weights[k, first + start :]
             for i in range(size):
                 row[i] = source[i]
-            add_statistics(tile, row, statistics[k])
+            _add_rows(tile, row, scratch, statistics[k])
 
 
 @kernel

@@ -1,14 +1,10 @@
 """The cost of merging two groups of rows: the likelihood that one Gaussian loses."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
+from sklearn_mgmm._gaussian._density import Whitened, squared_distances
 from sklearn_mgmm._gaussian._kernels import cholesky
-from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
 from sklearn_mgmm._runtime import Array, kernel, readonly, routine
-
-# Partners are chosen from the nearest means, of which this many more are tried.
-_N_SPARE = 8
 
 
 @routine
@@ -62,16 +58,16 @@ def merge_costs(statistics: Array, pairs: Array, noise: Array) -> Array:
     )
 
 
-def nearest_partners(gaussians: Gaussians, n_partners: int) -> Array:
-    """Name, for each of two or more Gaussians, those that it loses least by joining."""
-    n_components, n_features = gaussians.means.shape
-    n_near = min(n_partners + _N_SPARE + 1, n_components)
-    near = np.tile(np.arange(n_near), (n_components, 1))
-    if n_near < n_components:
-        near = KDTree(gaussians.means).query(gaussians.means, n_near)[1]
-    own = np.arange(n_components).repeat(n_near)
-    pairs = np.column_stack([own, near.ravel()])
-    costs = merge_costs(to_statistics(gaussians), pairs, np.zeros(n_features))
-    costs[own == near.ravel()] = np.nan  # which sorts last
-    ranks = np.argsort(costs.reshape(near.shape), axis=1, kind="stable")
-    return np.take_along_axis(near, ranks[:, : min(n_partners, n_near - 1)], axis=1)
+def nearest_partners(gaussians: Whitened, n_partners: int) -> Array:
+    """Name, for each of two or more Gaussians, those that it is most like.
+
+    The measure is what a merge would lose if each had to take on the other's mean.
+    """
+    distances = squared_distances(gaussians.means, gaussians)
+    weights = gaussians.weights[:, None]
+    shares = weights.T / (weights + weights.T)
+    costs = weights * np.log1p(shares * distances)
+    costs = costs + costs.T
+    np.fill_diagonal(costs, np.inf)
+    n_partners = min(n_partners, len(costs) - 1)
+    return np.argpartition(costs, n_partners - 1, axis=1)[:, :n_partners]

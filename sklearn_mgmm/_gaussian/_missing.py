@@ -8,222 +8,215 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr, logsumexp
 
-from sklearn_mgmm._gaussian._density import LOG_2_PI, Expectation, whiten
+from sklearn_mgmm._gaussian._density import LOG_2_PI, Whitened, mirror
 from sklearn_mgmm._gaussian._kernels import cholesky, invert_lower
-from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._runtime import Array, blocks, kernel, readonly
+from sklearn_mgmm._runtime import Array, blocks, kernel, readonly, routine
 
-# Rows are taken in blocks of this many values and responsibilities.
-_BLOCK_VALUES = 2**19
+# Rows are taken in blocks of this many values, over all the components.
+_BLOCK_VALUES = 2**20
 # A component with less than this share of a row does not help to fill it.
 _NEGLIGIBLE = 1e-9
+_FARTHEST = 1e300
 
 
 class Conditional(NamedTuple):
-    """One Gaussian, conditioned on the values that each row has."""
+    """Pairs of a row and a Gaussian that is conditioned on the row's values."""
 
-    log_density: Array  # (n_rows,), of those values
-    log_det: Array  # (n_rows,), of the covariance of the gaps
-    filled: Array  # (n_rows, d)
-    variances: Array  # (n_rows, d), 0 where there is a value
-    covariance: Array  # (d, d), that of the gaps, weighted and summed over the rows
+    distances: Array  # (n_pairs,), squared, of those values
+    log_dets: Array  # (n_pairs,), of the covariance of the gaps
+    filled: Array  # (n_pairs, d)
+    variances: Array  # (n_pairs, d), 0 where there is a value
+    covariances: Array  # (n_components, d, d), of the gaps, weighted and summed
+
+
+def gappy_rows(X: Array) -> Array:
+    """Return the numbers of the rows that hold NaN."""
+    if not np.isnan(X.min(initial=0)):  # quicker than a mask, and no memory
+        return np.empty(0, np.intp)
+    return np.flatnonzero(np.isnan(X).any(axis=1))
+
+
+@routine
+def _factor_gaps(precision: Array, gaps: Array, root: Array) -> float:
+    """Write R, where RᵀR is the covariance of the gaps. Return its log-determinant."""
+    for a in range(len(root)):
+        for b in range(a + 1):
+            root[a, b] = precision[gaps[a], gaps[b]]
+    cholesky(root)
+    invert_lower(root)
+    log_det = 0.0
+    for a in range(len(root)):
+        log_det += 2 * np.log(root[a, a])
+    return log_det
 
 
 @kernel
 def _condition(
     X: Array,
-    mean: Array,
-    whitener: Array,
-    precision: Array,
+    pairs: Array,
+    model: tuple[Array, ...],
     weights: Array,
     normals: Array,
-    out: tuple[Array, Array, Array, Array, Array],
+    out: tuple[Array, ...],
 ) -> None:
-    """Fill a ``Conditional``, with squared distances in place of log-densities."""
-    distances, log_dets, filled, variances, covariance = out
-    d = len(mean)
-    gaps, work = np.empty(d, np.intp), np.empty((d, d))
-    centered, pull = np.empty(d), np.empty(d)
-    for i in range(len(X)):
+    """Fill in the arrays of a ``Conditional`` that are not empty."""
+    means, whiteners, precisions = model
+    distances, log_dets, filled, variances, covariances = out
+    d = X.shape[1]
+    gaps = np.empty(d, np.intp)
+    root = np.empty((d, d))
+    centered = np.empty(d)
+    pull = np.empty(d)
+    for p in range(pairs.shape[1]):
+        i, k = pairs[0, p], pairs[1, p]
         m = 0
         for j in range(d):
             missing = np.isnan(X[i, j])
-            gaps[m], filled[i, j] = j, X[i, j]
-            centered[j] = 0.0 if missing else X[i, j] - mean[j]
+            gaps[m] = j
+            centered[j] = 0.0 if missing else X[i, j] - means[k, j]
             m += missing
-        root = work[:m]
+        log_dets[p] = _factor_gaps(precisions[k], gaps, root[:m])
+
         for a in range(m):
-            for b in range(a + 1):
-                root[a, b] = precision[gaps[a], gaps[b]]
-            pull[a] = 0.0
+            total = 0.0
             for j in range(d):
-                pull[a] -= precision[gaps[a], j] * centered[j]
-        cholesky(root)
-        invert_lower(root)  # The covariance of the gaps is now rootᵀ root.
+                total -= precisions[k, gaps[a], j] * centered[j]
+            pull[a] = total
         for a in range(m):
-            log_dets[i] += 2 * np.log(root[a, a])
-            white = 0.0
+            white = normals[p, a] if len(normals) else 0.0
             for b in range(a + 1):
                 white += root[a, b] * pull[b]
-            if len(normals):
-                white += normals[i, a]
             for b in range(a + 1):
                 centered[gaps[b]] += root[a, b] * white
-                variances[i, gaps[b]] += root[a, b] ** 2
-                for c in range(a + 1 if len(weights) else 0):
-                    covariance[gaps[b], gaps[c]] += weights[i] * root[a, b] * root[a, c]
+
+        if not len(filled):
+            for a in range(d):
+                white = 0.0
+                for j in range(d):  # Whole rows vectorise better than a triangle.
+                    white += whiteners[k, a, j] * centered[j]
+                distances[p] += white * white
+            continue
+        for j in range(d):
+            filled[p, j] = X[i, j]
         for a in range(m):
-            filled[i, gaps[a]] = mean[gaps[a]] + centered[gaps[a]]
-        for a in range(d):
-            white = 0.0
-            for j in range(a + 1):
-                white += whitener[a, j] * centered[j]
-            distances[i] += white * white
+            filled[p, gaps[a]] = means[k, gaps[a]] + centered[gaps[a]]
+            for b in range(a + 1):
+                variances[p, gaps[b]] += root[a, b] ** 2
+                for c in range(b + 1 if len(weights) else 0):
+                    term = weights[p] * root[a, b] * root[a, c]
+                    covariances[k, gaps[b], gaps[c]] += term
 
 
-class _Components:
-    """A mixture, factored once for many rows."""
+class GappyMixture:
+    """A mixture that is ready for rows with NaN."""
 
-    def __init__(self, gaussians: Gaussians) -> None:
-        self.log_weights, self.means = np.log(gaussians.weights), gaussians.means
-        self.whiteners, self.log_dets = whiten(gaussians.covariances)
-        self.precisions = self.whiteners.swapaxes(1, 2) @ self.whiteners
+    def __init__(self, gaussians: Whitened) -> None:
+        self.gaussians = gaussians
+        self.precisions = gaussians.whiteners.swapaxes(1, 2) @ gaussians.whiteners
 
-    def condition(
+    def blocks(self, X: Array) -> list[slice]:
+        """Cut the rows so that the work on each block fits in memory."""
+        return blocks(len(X), _BLOCK_VALUES // (self.gaussians.means.size + 1) + 1)
+
+    def distances(self, X: Array) -> tuple[Array, Array]:
+        """Return the squared distances, and the log-determinants, of the marginals.
+
+        Both have the shape (n_components, n_rows).
+        """
+        shape = (len(self.precisions), len(X))
+        components, rows = np.indices(shape).reshape(2, -1)
+        found = self._condition(X, rows, components, fill=False)
+        log_dets = self.gaussians.log_dets[:, None] - found.log_dets.reshape(shape)
+        return np.fmin(found.distances, _FARTHEST).reshape(shape), log_dets
+
+    def statistics(
+        self, X: Array, shares: Array, precisions: Array
+    ) -> tuple[Array, Array]:
+        """Return the statistics of the filled rows, and the gaps' summed covariance.
+
+        ``shares`` (n_components, n_rows) weighs both. ``precisions`` also weighs the
+        first, as a Student-t component needs.
+        """
+        components, rows = np.nonzero(shares)
+        found = self._condition(X, rows, components, weights=shares[components, rows])
+        padded = np.insert(found.filled, 0, 1, axis=1)
+        weighted = padded.T * (shares * precisions)[components, rows]
+        ends = np.searchsorted(components, np.arange(len(shares) + 1))
+        parts = map(slice, ends[:-1], ends[1:])
+        statistics = np.array([weighted[:, part] @ padded[part] for part in parts])
+        return statistics, mirror(found.covariances)
+
+    def posteriors(self, X: Array) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield blocks of X, their log-densities, and responsibilities by row."""
+        for block in self.blocks(X):
+            distances, log_dets = self.distances(X[block])
+            n_known = np.count_nonzero(~np.isnan(X[block]), axis=1)
+            joint = -(distances + log_dets + n_known * LOG_2_PI) / 2
+            joint += np.log(self.gaussians.weights)[:, None]
+            peaks = joint.max(axis=0)
+            proba = np.exp(joint - peaks)
+            totals = proba.sum(axis=0)
+            yield block, peaks + np.log(totals), (proba / totals).T
+
+    def moments(self, X: Array, labels: Array | None = None) -> tuple[Array, Array]:
+        """Return the mean and variance of each entry, given the row and any label."""
+        means = np.empty(X.shape)
+        variances = np.empty(X.shape)
+        for block, _, proba in self.posteriors(X):
+            if labels is not None:
+                proba = 1.0 * (labels[block, None] == np.arange(proba.shape[1]))
+            rows, components = np.nonzero(proba > _NEGLIGIBLE)
+            found = self._condition(X[block], rows, components)
+            starts = np.searchsorted(rows, np.arange(len(proba)))
+            shares = proba[rows, components, None]
+            shares /= np.add.reduceat(shares, starts)[rows]
+            # Differences from one component stay accurate under a large offset.
+            first = found.filled[starts]
+            gaps = found.filled - first[rows]
+            shifts = np.add.reduceat(shares * gaps, starts)
+            spreads = found.variances + (gaps - shifts[rows]) ** 2
+            means[block] = first + shifts
+            variances[block] = np.add.reduceat(shares * spreads, starts)
+        return means, variances
+
+    def draw(self, X: Array, rng: np.random.Generator) -> Array:
+        """Return a copy of X whose gaps are drawn, given the rest of their rows."""
+        drawn = np.empty(X.shape)
+        for block, _, proba in self.posteriors(X):
+            passed = proba.cumsum(axis=1)[:, :-1] <= rng.random((len(proba), 1))
+            normals = rng.standard_normal(drawn[block].shape)
+            rows = np.arange(len(proba))
+            found = self._condition(X[block], rows, passed.sum(axis=1), normals=normals)
+            drawn[block] = found.filled
+        return drawn
+
+    def _condition(
         self,
-        k: int,
         X: Array,
+        rows: Array,
+        components: Array,
+        *,
+        fill: bool = True,
         weights: Array | None = None,
         normals: Array | None = None,
     ) -> Conditional:
-        """Condition component k. With ``normals`` the gaps are drawn, not averaged."""
-        n, d = X.shape
-        out = (
-            np.zeros(n),
-            np.zeros(n),
-            np.empty((n, d)),
-            np.zeros((n, d)),
-            np.zeros((d, d)),
+        """Measure the distances, or else ``fill`` the gaps with means or draws."""
+        shape = (len(rows) if fill else 0, X.shape[1])
+        out = Conditional(
+            distances=np.zeros(len(rows)),
+            log_dets=np.empty(len(rows)),
+            filled=np.empty(shape),
+            variances=np.zeros(shape),
+            covariances=np.zeros(self.precisions.shape),
         )
+        model = self.gaussians.means, self.gaussians.whiteners, self.precisions
         _condition(
             readonly(X),
-            readonly(self.means[k]),
-            readonly(self.whiteners[k]),
-            readonly(self.precisions[k]),
+            np.array([rows, components], np.intp),
+            tuple(map(readonly, model)),
             readonly(np.empty(0) if weights is None else weights),
             readonly(np.empty((0, 0)) if normals is None else normals),
-            out,
+            tuple(out),
         )
-        known = d - np.isnan(X).sum(axis=1)
-        volumes = self.log_dets[k] - out[1] + known * LOG_2_PI
-        return Conditional(-(np.fmin(out[0], 1e300) + volumes) / 2, *out[1:])
-
-    def log_joint(self, X: Array) -> Array:
-        """Return ln(weight × marginal density), of shape (n_rows, n_components)."""
-        densities = [self.condition(k, X).log_density for k in range(len(self.means))]
-        return np.transpose(densities) + self.log_weights
-
-
-def _blocks(X: Array, gaussians: Gaussians) -> list[slice]:
-    return blocks(len(X), _BLOCK_VALUES // sum(gaussians.means.shape) + 1)
-
-
-def _normalize(joint: Array) -> tuple[Array, Array]:
-    """Return the log-densities and the responsibilities."""
-    proba = np.exp(joint - joint.max(axis=1, keepdims=True))
-    return logsumexp(joint, axis=1), proba / proba.sum(axis=1, keepdims=True)
-
-
-def posteriors(
-    X: Array, gaussians: Gaussians, columns: Array | None = None
-) -> Iterator[tuple[slice, Array, Array]]:
-    """Yield blocks of X (of those columns), log-densities and responsibilities."""
-    if len(X):
-        components = _Components(
-            gaussians if columns is None else gaussians.marginal(columns)
-        )
-        for block in _blocks(X, gaussians):
-            yield block, *_normalize(components.log_joint(X[block]))
-
-
-def conditional_moments(
-    X: Array, gaussians: Gaussians, labels: Array | None = None
-) -> tuple[Array, Array]:
-    """Return the mean and variance of each entry, given the row and any ``labels``."""
-    components = _Components(gaussians)
-    means, variances = np.zeros(X.shape), np.zeros(X.shape)
-    for block, _, proba in posteriors(X, gaussians):
-        mean, variance, total = (
-            means[block],
-            variances[block],
-            np.zeros((len(proba), 1)),
-        )
-        for k, shares in enumerate(proba.T):
-            shares = shares if labels is None else 1.0 * (labels[block] == k)
-            rows = np.flatnonzero(shares > _NEGLIGIBLE)
-            given, share = components.condition(k, X[block][rows]), shares[rows, None]
-            # A running mean keeps the variance accurate under a large offset.
-            total[rows] += share
-            gap = given.filled - mean[rows]
-            mean[rows] += share / total[rows] * gap
-            variance[rows] += share * (
-                given.variances + gap * (given.filled - mean[rows])
-            )
-    return means, variances
-
-
-def draw_missing(X: Array, gaussians: Gaussians, rng: np.random.Generator) -> Array:
-    """Return a copy of X whose gaps are drawn from their distribution given the row."""
-    components, drawn = _Components(gaussians), np.empty(X.shape)
-    for block, _, proba in posteriors(X, gaussians):
-        labels = (proba.cumsum(axis=1)[:, :-1] <= rng.random((len(proba), 1))).sum(
-            axis=1
-        )
-        normals = rng.standard_normal(drawn[block].shape)
-        for k in np.unique(labels):
-            rows = labels == k
-            given = components.condition(k, X[block][rows], normals=normals[rows])
-            drawn[block][rows] = given.filled
-    return drawn
-
-
-def expectations(
-    Z: Array,
-    weights: Array,
-    floors: Array,
-    gaussians: Gaussians,
-    noise: Array,
-    partners: Array,
-) -> Iterator[Expectation]:
-    """Run ``_density.expectation`` on blocks of rows with gaps, each with its floor."""
-    components, size = _Components(gaussians), Z.shape[1] + 1
-    # Only a value that was measured has a measurement error.
-    blur = components.precisions.diagonal(axis1=1, axis2=2) * noise / 2
-    for block in _blocks(Z, gaussians):
-        X, floor, missing = Z[block], floors[block], np.isnan(Z[block])
-        density, proba = _normalize(components.log_joint(X) - ~missing @ blur.T)
-        inlying = weights[block] * (density >= floor)
-        outlying = weights[block] - inlying
-        rest, statistics = outlying @ floor, np.zeros((len(blur), size, size))
-        likelihood = inlying @ density + rest
-        for k, shares in enumerate(proba.T):
-            rows = np.flatnonzero((shares > _NEGLIGIBLE) & (inlying > 0))
-            share = inlying[rows] * shares[rows]
-            given = components.condition(k, X[rows], share)
-            padded, gaps = np.insert(given.filled, 0, 1, axis=1), share @ missing[rows]
-            statistics[k] = (padded.T * share) @ padded
-            statistics[k, 1:, 1:] += given.covariance - np.diag(gaps * noise)
-            rest += (share @ given.log_det + gaps.sum() * (LOG_2_PI + 1)) / 2
-
-        surprise, entropies = entr(proba), np.empty(partners.shape)
-        for p, other in enumerate(partners.T):
-            apart = surprise + surprise[:, other] - entr(proba + proba[:, other])
-            entropies[:, p] = inlying @ apart
-        falls = -np.log(np.maximum(1 - proba, np.finfo(float).tiny))
-        losses = inlying @ (np.minimum(falls, (density - floor)[:, None]) - proba)
-        entropy = inlying @ surprise.sum(axis=1)
-        yield Expectation(
-            likelihood, entropy, rest, outlying.sum(), statistics, entropies, losses
-        )
+        return out

@@ -22,7 +22,7 @@ class Gaussians(NamedTuple):
     means: Array  # (n_components, n_features)
     covariances: Array  # (n_components, n_features, n_features)
 
-    def take(self, components: Array) -> "Gaussians":
+    def take(self, components: Array | slice) -> "Gaussians":
         """Keep some components."""
         return Gaussians(*(array[components] for array in self))
 
@@ -62,11 +62,17 @@ class Gaussians(NamedTuple):
         return rows
 
 
+def group_order(labels: Array) -> Array:
+    """Return the row numbers by label, and within a label in their original order."""
+    # A stable sort of 16-bit keys is a radix sort.
+    keys = labels.astype(np.min_scalar_type(labels.max(initial=0)))
+    return np.argsort(keys, kind="stable")
+
+
 def group_rows(labels: Array, n_groups: int) -> list[Array]:
     """Return the row numbers that carry each label, in their original order."""
-    # A stable sort of 16-bit keys is a radix sort.
-    order = np.argsort(labels.astype(np.min_scalar_type(n_groups)), kind="stable")
-    return np.split(order, np.cumsum(np.bincount(labels, minlength=n_groups))[:-1])
+    counts = np.bincount(labels, minlength=n_groups)
+    return np.split(group_order(labels), np.cumsum(counts)[:-1])
 
 
 def from_statistics(statistics: Array, noise: Array | float) -> Gaussians:
@@ -77,10 +83,10 @@ def from_statistics(statistics: Array, noise: Array | float) -> Gaussians:
     """
     counts = statistics[:, 0, 0]
     means = statistics[:, 1:, 0] / counts[:, None]
-    second = statistics[:, 1:, 1:] / counts[:, None, None]
-    covariances = second - means[:, :, None] * means[:, None, :]
+    covariances = statistics[:, 1:, 1:] / counts[:, None, None]
     # Far from the origin, rounding alone could leave a covariance indefinite.
-    rounding = ROUNDING / 100 * second.diagonal(axis1=1, axis2=2)
+    rounding = ROUNDING / 100 * covariances.diagonal(axis1=1, axis2=2)
+    covariances -= np.einsum("ki,kj->kij", means, means)
     np.einsum("kii->ki", covariances)[:] += np.maximum(noise, rounding)
     return Gaussians(counts / counts.sum(), means, covariances)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from sklearn_mgmm._gaussian._density import whiten
+from sklearn_mgmm._gaussian._density import LOG_2_PI, Whitened, whiten
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
 from sklearn_mgmm._runtime import Array
 
@@ -18,6 +18,8 @@ from sklearn_mgmm._runtime import Array
 TIED = 1e9
 # The values tried for ν, less the d - 1 that a proper Wishart distribution needs.
 _DOF_GRID = np.append(2.0 ** np.arange(13), TIED)
+# One step shrinks B by no more than this, or rounding could make it singular.
+_LEAST_STEP = 1e-3
 
 
 class Family(NamedTuple):
@@ -62,7 +64,6 @@ class Scores(NamedTuple):
 
     fit: Array  # (n_groups,), the log-likelihood at the posterior estimate
     evidence: Array  # (n_groups,), the log marginal likelihood
-    prior_cost: float  # BIC's charge for the entries of B
 
 
 def to_groups(statistics: Array, noise: Array) -> Groups:
@@ -70,7 +71,8 @@ def to_groups(statistics: Array, noise: Array) -> Groups:
     counts = statistics[:, 0, 0]
     _, means, covariances = from_statistics(statistics, noise)
     dofs = np.maximum(counts - 1, counts / 2)
-    return Groups(counts, dofs, means, covariances * counts[:, None, None])
+    covariances *= counts[:, None, None]
+    return Groups(counts, dofs, means, covariances)
 
 
 def estimate(groups: Groups, prior: Prior) -> Gaussians:
@@ -78,99 +80,138 @@ def estimate(groups: Groups, prior: Prior) -> Gaussians:
     scatters = groups.scatters
     if prior.family.diagonal_components:
         scatters = scatters * np.eye(len(prior.scale))
-    dofs = groups.dofs[:, None, None]
-    departures = (scatters - dofs * prior.scale) / (prior.dof + dofs)
-    covariances = prior.scale + (prior.dof < TIED) * departures
+    if prior.dof < TIED:
+        covariances = scatters + prior.dof * prior.scale
+        covariances /= (prior.dof + groups.dofs)[:, None, None]
+    else:
+        covariances = np.repeat(prior.scale[None], len(scatters), axis=0)
     return Gaussians(groups.counts / groups.counts.sum(), groups.means, covariances)
+
+
+def tie(groups: Groups, family: Family) -> Prior:
+    """Return the prior of that family that gives all the pooled covariance."""
+    pooled = groups.scatters.sum(axis=0) / groups.dofs.sum()
+    scale = np.diag(pooled.diagonal()) if family.diagonal_scale else pooled
+    return Prior(scale, TIED, family)
+
+
+def log_likelihoods(groups: Groups, gaussians: Whitened) -> Array:
+    """Return the log-likelihood of each group's rows under its own Gaussian."""
+    whiteners = gaussians.whiteners
+    gaps = whiteners @ (groups.means - gaussians.means)[..., None]
+    per_row = gaussians.log_dets + (gaps**2 + LOG_2_PI).sum(axis=(1, 2))
+    spreads = np.einsum("kij,kij->k", whiteners @ groups.scatters, whiteners)
+    return -(groups.counts * per_row + spreads) / 2
 
 
 def score(groups: Groups, prior: Prior) -> Scores:
     """Score groups under a fixed prior."""
-    root, values, _ = _spectrum(groups, prior)
-    return _best_dof(groups, root, values, prior.family, np.array([prior.dof]))[1]
-
-
-def improve(groups: Groups, prior: Prior) -> tuple[Prior, Scores]:
-    """Choose ν, score the groups there, and take one fixed-point step in B."""
-    family = prior.family
-    root, values, vectors = _spectrum(groups, prior)
-    grid = family.dof_grid + _offsets(family, len(root)).max(initial=0)
-    dof, scores = _best_dof(groups, root, values, family, grid)
-
-    # At the optimum, these two sums over the groups are equal.
-    shrink = 1 / (dof + values)
-    seen, expected = values * shrink, groups.dofs[:, None] * shrink
-    if vectors is None:
-        scale = prior.scale * (seen.sum(axis=0) / expected.sum(axis=0))
+    estimates = Whitened.of(estimate(groups, prior))
+    fit = log_likelihoods(groups, estimates)
+    d = len(prior.scale)
+    nu = prior.dof
+    n = groups.dofs
+    log_det = whiten(prior.scale)[1]
+    if nu < TIED:
+        log_ratios = estimates.log_dets - log_det + d * np.log1p(n / nu)
+        evidence = _evidence(n, nu, log_det, log_ratios, _offsets(prior.family, d))
     else:
-        weighted = vectors * np.array([seen, expected])[:, :, None]
-        seen, expected = (weighted @ vectors.swapaxes(1, 2)).sum(axis=1)
-        if family.diagonal_scale:
-            scale = prior.scale * (seen.diagonal() / expected.diagonal())
-        else:
-            stretch, axes = np.linalg.eigh(expected)
-            half = root @ (axes / np.sqrt(stretch)) @ axes.T
-            scale = half @ seen @ half.T
-            scale = (scale + scale.T) / 2
-    return Prior(scale, dof, family), scores
+        evidence = fit + (groups.counts - n) * (log_det + d * LOG_2_PI) / 2
+    of_means = d / 2 * np.log(2 * np.pi * np.e * np.maximum(groups.counts, 1))
+    return Scores(fit, evidence - of_means)
 
 
-def learn(groups: Groups, covariance_type: str, n_steps: int = 2) -> Prior:
+def prior_cost(dofs: Array, dof: Array | float, family: Family, d: int) -> Array:
+    """Return BIC's charge for the entries of B, given the groups' ``dofs``."""
+    worth = dof * dofs / (dof + dofs)  # the rows that each group gives to B
+    n_entries = d if family.diagonal_scale else d * (d + 1) / 2
+    return n_entries / 2 * np.log1p(worth.sum(axis=-1))
+
+
+def rescale(groups: Groups, prior: Prior, estimates: Whitened) -> Prior:
+    """Take one fixed-point step in B, given the covariances that it leads to.
+
+    With Aₖ = νB + Tₖ, the evidence is greatest where Σ (B⁻¹ − ν Aₖ⁻¹) = Σ nₖ Aₖ⁻¹. The
+    step multiplies B by the ratio of those two sums.
+    """
+    if prior.dof >= TIED:
+        return tie(groups, prior.family)
+    shares = np.array([np.full(len(groups.dofs), prior.dof), groups.dofs])
+    shares /= prior.dof + groups.dofs
+    if prior.family.diagonal_scale:
+        inverses = (estimates.whiteners**2).sum(axis=1) * prior.scale.diagonal()
+        unseen, expected = shares @ inverses
+        ratios = np.maximum((len(inverses) - unseen) / expected, _LEAST_STEP)
+        return prior._replace(scale=prior.scale * ratios)
+
+    root = np.linalg.cholesky(prior.scale)
+    relative = estimates.whiteners @ root
+    unseen, expected = np.tensordot(shares, relative.swapaxes(1, 2) @ relative, 1)
+    seen = len(relative) * np.eye(len(root)) - unseen
+    stretch, axes = np.linalg.eigh(expected)
+    balance = (axes / np.sqrt(stretch)) @ axes.T
+    ratios, axes = np.linalg.eigh(balance @ seen @ balance)
+    half = root @ (axes * np.sqrt(np.maximum(ratios, _LEAST_STEP)))
+    return prior._replace(scale=half @ half.T)
+
+
+def choose_dof(groups: Groups, prior: Prior) -> tuple[Prior, float]:
+    """Choose ν from the family's grid.
+
+    Also return the evidence, less the prior's own cost, and up to a term that no
+    prior changes.
+    """
+    family = prior.family
+    d = len(prior.scale)
+    inverse, log_det = whiten(prior.scale)
+    if family.diagonal_components:
+        values = groups.scatters.diagonal(axis1=1, axis2=2) / prior.scale.diagonal()
+    else:
+        values = np.linalg.eigvalsh(inverse @ groups.scatters @ inverse.T).clip(0)
+    offsets = _offsets(family, d)
+    grid = (family.dof_grid + offsets.max(initial=0))[:, None]
+    log_ratios = np.log1p(values / grid[..., None]).sum(axis=2)
+    totals = _evidence(groups.dofs, grid, log_det, log_ratios, offsets).sum(axis=1)
+    totals -= prior_cost(groups.dofs, grid, family, d)
+    return prior._replace(dof=float(grid[totals.argmax(), 0])), totals.max()
+
+
+def learn(groups: Groups, covariance_type: str) -> Prior:
     """Return the prior of that type with the most evidence, less its own cost."""
-    n_rows = groups.dofs.sum()
-    pooled = groups.scatters.sum(axis=0) / n_rows
-    best, highest = None, -np.inf
-    for family in FAMILIES[covariance_type]:
-        # With few rows a column, a full B overfits by more than BIC charges for it.
-        if best is not None and not family.diagonal_scale and n_rows < 2 * len(pooled):
-            continue
-        scale = np.diag(pooled.diagonal()) if family.diagonal_scale else pooled
-        prior = Prior(scale, TIED, family)
-        for _ in range(n_steps):
-            prior, scores = improve(groups, prior)
-        value = scores.evidence.sum() - scores.prior_cost
+    first, *others = FAMILIES[covariance_type]
+    # With few rows a column, a full B overfits by more than BIC charges for it.
+    few_rows = groups.dofs.sum() < 2 * groups.means.shape[1]
+    others = [family for family in others if family.diagonal_scale or not few_rows]
+
+    def fit(family: Family) -> tuple[Prior, float]:
+        prior, _ = choose_dof(groups, tie(groups, family))
+        estimates = Whitened.of(estimate(groups, prior))
+        return choose_dof(groups, rescale(groups, prior, estimates))
+
+    best, highest = fit(first)
+    for prior, value in map(fit, others):
         # The simpler family wins what only rounding would decide.
-        if best is None or value > highest + 1e-3:
-            best, highest = prior, value
-    assert best is not None
+        if value > highest + 1e-3:
+            best = prior
+            highest = value
     return best
 
 
 def _offsets(family: Family, n_features: int) -> Array:
     """Return the shifts of the multivariate gamma function's arguments."""
-    return np.arange(n_features) * (not family.diagonal_components)
+    if family.diagonal_components:
+        return np.zeros(n_features)
+    return np.arange(n_features)
 
 
-def _spectrum(groups: Groups, prior: Prior) -> tuple[Array, Array, Array | None]:
-    """Return B's Cholesky factor, and the eigensystem of each scatter relative to B."""
-    if prior.family.diagonal_components:
-        variances = groups.scatters.diagonal(axis1=1, axis2=2)
-        return np.sqrt(prior.scale), variances / prior.scale.diagonal(), None
-    root, inverse = np.linalg.cholesky(prior.scale), whiten(prior.scale)[0]
-    values, vectors = np.linalg.eigh(inverse @ groups.scatters @ inverse.T)
-    return root, np.maximum(values, 1e-15 * values[:, -1:]), vectors
+def _evidence(
+    n: Array, nu: Array | float, log_det: Array, log_ratios: Array, offsets: Array
+) -> Array:
+    """Return the log-evidence of scatters T with n degrees of freedom.
 
-
-def _best_dof(
-    groups: Groups, root: Array, values: Array, family: Family, grid: Array
-) -> tuple[float, Scores]:
-    """Return the best ν of a grid, and the scores there."""
-    d, nu, n = len(root), grid[:, None], groups.dofs
-    volume = 2 * np.log(root.diagonal()).sum() + d * np.log(np.pi)
-    halves = (nu[..., None] - _offsets(family, d)) / 2
-    evidence = (
-        (gammaln(halves + n[:, None] / 2) - gammaln(halves)).sum(axis=2)
-        - (nu + n) / 2 * np.log1p(values / nu[..., None]).sum(axis=2)
-        - n / 2 * (volume + d * np.log(nu))
-    )
-    worth = nu * n / (nu + n)  # the rows that each group gives to B
-    n_entries = d if family.diagonal_scale else d * (d + 1) / 2
-    cost = n_entries / 2 * np.log1p(worth.sum(axis=1))
-    best = (evidence.sum(axis=1) - cost).argmax()
-
-    dof, counts = grid[best], groups.counts
-    of_means = d / 2 * np.log(2 * np.pi * np.e * np.maximum(counts, 1))
-    variances = (dof + values) / (dof + n[:, None])
-    fit = counts * (volume + np.log(2 * variances).sum(axis=1))
-    fit += (values / variances).sum(axis=1)
-    return dof, Scores(-fit / 2, evidence[best] - of_means, cost[best])
+    ``log_det`` is ln|B|, and ``log_ratios`` holds each ln|I + (νB)⁻¹T|.
+    """
+    halves = (np.expand_dims(nu, -1) - offsets) / 2
+    gammas = (gammaln(halves + n[:, None] / 2) - gammaln(halves)).sum(axis=-1)
+    volume = log_det + len(offsets) * np.log(np.pi * nu)
+    return gammas - (nu + n) / 2 * log_ratios - n / 2 * volume

@@ -126,14 +126,18 @@ class MGMMClustering(ClusterMixin, Versioned):
         wanted = int(parameters.pop("n_clusters") or 0)
         tree = MGMMTree(**parameters).fit(X, sample_weight=sample_weight)
         if tree.n_components_ < wanted:
-            tree.set_params(n_components=wanted).fit(X, sample_weight=sample_weight)
+            tree.set_params(n_components=wanted, split_penalty=1.0).fit(
+                X, sample_weight=sample_weight
+            )
         linkage = link_leaves(sample_rows(rows, sample_weight, tree, seed), self.n_jobs)
 
         self.estimator_ = tree
         self.children_, self.distances_ = linkage.children, linkage.distances
         self._cut(wanted or linkage.n_clusters)
         if not is_dask(rows):
-            self.labels_ = cluster_labels(tree._mixture(), self.leaf_clusters_, rows)
+            self.labels_ = cluster_labels(
+                tree._density().leaves, self.leaf_clusters_, rows
+            )
         return self
 
     def fit_predict(
@@ -172,7 +176,9 @@ class MGMMClustering(ClusterMixin, Versioned):
             From 0. Dask input gives a lazy Dask array.
         """
         check_is_fitted(self)
-        label = partial(cluster_labels, self.estimator_._mixture(), self.leaf_clusters_)
+        label = partial(
+            cluster_labels, self.estimator_._density().leaves, self.leaf_clusters_
+        )
         return map_rows(self, X, label, np.empty(0, np.intp))
 
     def predict_proba(self, X: ArrayLike) -> Array:
@@ -189,7 +195,9 @@ class MGMMClustering(ClusterMixin, Versioned):
             Each row sums to 1. Dask input gives a lazy Dask array.
         """
         check_is_fitted(self)
-        proba = partial(cluster_proba, self.estimator_._mixture(), self.leaf_clusters_)
+        proba = partial(
+            cluster_proba, self.estimator_._density().leaves, self.leaf_clusters_
+        )
         return map_rows(self, X, proba, np.empty((0, self.n_clusters_)))
 
     def cut(self, n_clusters: int) -> Self:

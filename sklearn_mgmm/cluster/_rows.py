@@ -10,7 +10,8 @@ from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
 from sklearn_mgmm._validation import check_weights
 from sklearn_mgmm.tree import MGMMTree, _dask
-from sklearn_mgmm.tree._mixture import LeafMixture, check_probabilities
+from sklearn_mgmm.tree._mixture import FlatMixture, check_probabilities
+from sklearn_mgmm.tree._nodes import node_gaussians
 from sklearn_mgmm.tree._rows import distinct_rows, spread_sample
 
 # Rows that are enough to show the valleys between 1,000 leaves.
@@ -28,7 +29,7 @@ class Sample(NamedTuple):
 
 def sample_rows(X: Any, sample_weight: Any, tree: MGMMTree, seed: int) -> Sample:
     """Sample the rows that ``tree`` was fitted to."""
-    mixture, unit = tree._mixture(), tree._summary.unit
+    mixture, unit = tree._density().leaves, tree._summary.unit
     if _dask.is_dask(X):
         rate = min(_SAMPLE_ROWS / len(X), 1.0)
         X, weights, _ = _dask.sample_chunks(X, sample_weight, rate, seed)
@@ -38,9 +39,11 @@ def sample_rows(X: Any, sample_weight: Any, tree: MGMMTree, seed: int) -> Sample
     if len(rows) > _SAMPLE_ROWS:
         rows, counts = rows[spread_sample(counts, _SAMPLE_ROWS)], np.ones(_SAMPLE_ROWS)
     rows = mixture.impute(rows, np.random.default_rng(seed))[:, mixture.varying]
-    _, (center,), (covariance,) = mixture.root.marginal(mixture.varying)
+    _, (center,), (covariance,) = node_gaussians(
+        tree.tree_, np.zeros(1, np.intp)
+    ).marginal(mixture.varying)
     scale = np.sqrt(covariance.diagonal())
-    shares, means, covariances = mixture.leaves.marginal(mixture.varying)
+    shares, means, covariances = mixture.gaussians.marginal(mixture.varying)
     leaves = Gaussians(
         shares, (means - center) / scale, covariances / scale / scale[:, None]
     )
@@ -48,7 +51,7 @@ def sample_rows(X: Any, sample_weight: Any, tree: MGMMTree, seed: int) -> Sample
     return Sample((rows - center) / scale, counts, steps / scale, leaves)
 
 
-def cluster_proba(mixture: LeafMixture, leaf_clusters: Array, X: Array) -> Array:
+def cluster_proba(mixture: FlatMixture, leaf_clusters: Array, X: Array) -> Array:
     """Return the probability of each cluster, of shape (n_rows, n_clusters)."""
     check_probabilities(len(X), n_clusters := int(leaf_clusters.max()) + 1)
     proba = np.empty((len(X), n_clusters))
@@ -57,7 +60,7 @@ def cluster_proba(mixture: LeafMixture, leaf_clusters: Array, X: Array) -> Array
     return proba
 
 
-def cluster_labels(mixture: LeafMixture, leaf_clusters: Array, X: Array) -> Array:
+def cluster_labels(mixture: FlatMixture, leaf_clusters: Array, X: Array) -> Array:
     """Return the most probable cluster of each row."""
     labels = np.empty(len(X), np.intp)
     for block, part in _by_blocks(mixture, leaf_clusters, X):
@@ -66,9 +69,9 @@ def cluster_labels(mixture: LeafMixture, leaf_clusters: Array, X: Array) -> Arra
 
 
 def _by_blocks(
-    mixture: LeafMixture, leaf_clusters: Array, X: Array
+    mixture: FlatMixture, leaf_clusters: Array, X: Array
 ) -> Iterator[tuple[slice, Array]]:
     n_leaves = len(leaf_clusters)
     members = csr_array((np.ones(n_leaves), (np.arange(n_leaves), leaf_clusters)))
     for block in blocks(len(X), BLOCK_VALUES // n_leaves + 1):
-        yield block, mixture.proba(X[block]) @ members
+        yield block, mixture.proba(X[block], None) @ members

@@ -8,7 +8,7 @@ from scipy.sparse import csc_array, vstack
 from scipy.sparse.csgraph import minimum_spanning_tree
 from sklearn.neighbors import NearestNeighbors
 
-from sklearn_mgmm._gaussian._density import classify, posterior
+from sklearn_mgmm._gaussian._density import Whitened, classify, factorize, posterior
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
 from sklearn_mgmm.cluster._rows import Sample
@@ -42,7 +42,9 @@ def find_valleys(sample: Sample, n_jobs: int | None) -> tuple[Array, Array]:
     n_leaves = len(leaves.weights)
     parts = []
     for block in blocks(len(X), BLOCK_VALUES // n_leaves + 1):
-        proba = posterior(X[block], leaves, n_jobs, proba=True)[1]
+        proba = posterior(X[block], factorize(Whitened.of(leaves)), n_jobs, proba=True)[
+            1
+        ]
         parts.append(csc_array(proba * (proba > _NEGLIGIBLE)))
     shares = csc_array(vstack(parts))
     masses = csc_array(shares.multiply(counts[:, None]))
@@ -91,7 +93,10 @@ def valley_depth(places: Array, counts: Array, reach: float) -> float:
 def _contacts(sample: Sample, n_jobs: int | None) -> Array:
     """Return the links between each two leaves, as a share of enough to touch."""
     X = sample.rows[:: len(sample.rows) // _GRAPH_ROWS + 1]
-    labels, n_leaves = classify(X, sample.leaves, n_jobs), len(sample.leaves.weights)
+    labels, n_leaves = (
+        classify(X, factorize(Whitened.of(sample.leaves)), n_jobs),
+        len(sample.leaves.weights),
+    )
     # The steps of a rounded column are not gaps.
     X = X + sample.steps * np.random.default_rng(0).uniform(-0.5, 0.5, X.shape)
     links = np.zeros((n_leaves, n_leaves))

@@ -56,10 +56,10 @@ def score_splits(
     return gain, (fit - evidence)[1:].sum(axis=0)
 
 
-def leaf_values(
+def leaf_charges(
     groups: Groups, scores: Scores, prior: Prior, total: float, settings: Settings
-) -> tuple[Array, Array]:
-    """Return each leaf's term of the objective, and the charge within that term."""
+) -> Array:
+    """Return what the objective charges for each leaf, in nats."""
     counts, d = groups.counts, len(prior.scale)
     log_shares = np.log(counts / total)
     if settings.criterion == "aic":
@@ -70,8 +70,7 @@ def leaf_values(
         costs = scores.fit - scores.evidence + of_weights
     # EM leaves tol nats a row unsettled, so halving a leaf must gain more than that.
     costs -= settings.tol * counts * log_shares / np.log(2)
-    charges = settings.split_penalty * costs
-    return scores.fit + counts * log_shares - charges, charges
+    return settings.split_penalty * costs
 
 
 def size_value(n_leaves: int, settings: Settings) -> float:

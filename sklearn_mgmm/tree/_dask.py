@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_mgmm._gaussian._columns import column_extent
 from sklearn_mgmm._gaussian._density import Expectation, add_expectations
-from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._validation import (
     check_table,
@@ -21,7 +21,7 @@ from sklearn_mgmm.tree._fitting import Fit, Prepared, finish, fit_prepared, prep
 from sklearn_mgmm.tree._refinement import Refiner
 from sklearn_mgmm.tree._search import search
 from sklearn_mgmm.tree._settings import Settings
-from sklearn_mgmm.tree._table import Table
+from sklearn_mgmm.tree._table import Query
 
 # The tree is grown on a sample of at most this many rows and this many values.
 SAMPLE_ROWS = 2**21
@@ -120,13 +120,29 @@ def sample_chunks(
     return rows, weights, column_extent(np.fmin.reduce(limits), np.fmax.reduce(limits))
 
 
+class Chunks(NamedTuple):
+    """The rows of a Dask array, standardised as a sample of them was."""
+
+    X: DaskArray
+    sample_weight: Any
+    like: Prepared
+
+    def e_step(self, query: Query) -> Expectation:
+        """Pass over all the rows once."""
+        step = partial(_expect_chunk, self.like, query)
+        parts = _each_chunk(step, self.X, self.sample_weight)
+        return add_expectations([part for part in parts if part is not None])
+
+
 def _expect_chunk(
-    like: Prepared, model: tuple[Gaussians, Array, Array], chunk: Array, weights: Array
+    like: Prepared, query: Query, chunk: Array, weights: Array
 ) -> Expectation | None:
-    Z = like.columns.standardize(_checked(chunk)[weights > 0])
-    weights = weights[weights > 0] / like.unit
-    table = Table.of(Z, weights, like.table.noise, like.table.background)
-    return table.e_step(None)(*model) if len(Z) else None
+    used = weights > 0
+    if not used.any():
+        return None
+    Z = like.columns.standardize(_checked(chunk)[used])
+    table = replace(like.table, Z=Z, weights=weights[used] / like.unit, n_jobs=None)
+    return table.e_step(query)
 
 
 def fit_chunks(X: DaskArray, sample_weight: Any, settings: Settings) -> Fit:
@@ -138,16 +154,12 @@ def fit_chunks(X: DaskArray, sample_weight: Any, settings: Settings) -> Fit:
     prepared = prepare(rows, weights, settings, extent)
     if rate == 1 or not settings.refine:
         return fit_prepared(prepared, settings)[0]
-    table, settings = prepared.table, settings.for_rows(len(prepared.table.Z))
-    mixture, _, n_passes = search(table, settings)
+    table = prepared.table
+    refiner = Refiner(table.noise, settings.for_rows(len(table.Z)))
+    mixture = search(table, refiner).mixture
     # The tasks need only the sample's description, so its rows are not sent.
     none = np.empty(0, np.intp)
-    like = prepared._replace(table=table.take(none, np.empty(0)), inverse=none)
-
-    def e_step(leaves: Gaussians, noise: Array, partners: Array) -> Expectation:
-        step = partial(_expect_chunk, like, (leaves, noise, partners))
-        return add_expectations(list(filter(None, _each_chunk(step, X, sample_weight))))
-
-    refiner = Refiner(e_step, table.noise, settings)
-    mixture = refiner.prune(mixture, patience=0)
-    return finish(like, mixture, e_step, n_passes + refiner.n_passes, settings)
+    like = prepared._replace(table=table.take(none), inverse=none)
+    chunks = Chunks(X, sample_weight, like)
+    mixture = refiner.refine(chunks, mixture)
+    return finish(like, refiner.as_gaussians(chunks, mixture), refiner)

@@ -2,8 +2,10 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_mgmm._gaussian._density import whiten
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._gaussian._prior import FAMILIES
-from sklearn_mgmm._migrations import Versioned, tree_from_format_1
+from sklearn_mgmm._migrations import Versioned, tree_from_format_1, tree_from_format_2
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._validation import check_weights, column_indices
 from sklearn_mgmm.tree import _dask, _stream
@@ -24,9 +26,13 @@ from sklearn_mgmm.tree._criteria import CRITERIA
 from sklearn_mgmm.tree._export import tree_text
 from sklearn_mgmm.tree._fitting import Fit, fit_tree, make_summary
 from sklearn_mgmm.tree._input import check_in_memory, check_rows, map_rows
-from sklearn_mgmm.tree._mixture import LeafMixture
+from sklearn_mgmm.tree._multiresolution import TreeDensity, usual_backoff
 from sklearn_mgmm.tree._nodes import cut_tree, node_gaussians, with_leaves
 from sklearn_mgmm.tree._settings import DEFAULT_LEAF_LIMIT, Settings, read_settings
+
+# Each fitted model's factored Gaussians, which make a call on one row quick. They are
+# kept here, so that a prediction changes no attribute and a pickle holds plain arrays.
+_DENSITIES: WeakKeyDictionary["MGMMTree", TreeDensity] = WeakKeyDictionary()
 
 
 class MGMMTree(DensityMixin, Versioned):
@@ -41,7 +47,8 @@ class MGMMTree(DensityMixin, Versioned):
     Parameters
     ----------
     n_components : int, optional
-        The exact number of leaves. By default it is found.
+        The exact number of leaves. By default it is found. It cannot be set together
+        with ``split_penalty``, unless ``refine`` is off.
     covariance_type : {"auto", "full", "tied", "diag"}, default="auto"
         A free matrix for each leaf, one matrix for all, or a diagonal matrix for each.
         ``"auto"`` learns how far the leaves are alike, anywhere between those.
@@ -61,6 +68,10 @@ class MGMMTree(DensityMixin, Versioned):
     refine : bool, default=True
         Whether to run EM over the leaves and remove those that do not pay their cost.
         ``False`` gives Wilson's greedy tree, which cuts through clusters.
+    backoff : "auto" or float, default="auto"
+        The share of the density that goes to the tree's coarser levels, so that a new
+        row is never judged by a thin leaf alone. ``"auto"`` is three rows for each
+        leaf, and at most a half. With 0 the density is the mixture of the leaves.
     measurement_variance : float or array-like of shape (n_features,), optional
         The variance of the error in each value, in the column's units. It is added to
         every covariance, so that none collapses onto one grey level. By default it is
@@ -72,7 +83,8 @@ class MGMMTree(DensityMixin, Versioned):
     max_iter : int, default=200
         The most passes in each run of EM.
     tol : float, default=2e-3
-        EM stops when a pass gains less than this many nats a row.
+        EM stops when an M-step gains less than this many nats a row, for each five
+        columns.
     n_jobs : int, optional
         The number of threads; -1 is all. It does not change the result.
     random_state : int, RandomState instance or None, default=None
@@ -98,6 +110,8 @@ class MGMMTree(DensityMixin, Versioned):
         The form of the covariances: ``"full"``, ``"tied"`` or ``"diag"``.
     degrees_of_freedom_prior_ : float
         How many rows the shared covariance is worth in each leaf; infinite if tied.
+    backoff_ : float
+        The share of the density that the coarser levels have.
     outlier_weight_ : float
         The share of rows that no leaf explains; usually 0. The density gives that
         share to a Cauchy distribution with the root's location and scale.
@@ -153,6 +167,7 @@ class MGMMTree(DensityMixin, Versioned):
         "max_leaf_nodes": [Interval(Integral, 1, None, closed="left"), None],
         "max_depth": [Interval(Integral, 0, None, closed="left"), None],
         "refine": ["boolean"],
+        "backoff": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="both")],
         "measurement_variance": [
             Interval(Real, 0, None, closed="left"),
             "array-like",
@@ -167,6 +182,7 @@ class MGMMTree(DensityMixin, Versioned):
         "verbose": ["verbose"],
     }
     _from_format_1 = staticmethod(tree_from_format_1)
+    _from_format_2 = staticmethod(tree_from_format_2)
 
     def __init__(
         self,
@@ -178,6 +194,7 @@ class MGMMTree(DensityMixin, Versioned):
         max_leaf_nodes: int | None = None,
         max_depth: int | None = None,
         refine: bool = True,
+        backoff: float | str = "auto",
         measurement_variance: ArrayLike | None = None,
         n_init: int = 4,
         n_sweeps: int = 16,
@@ -194,6 +211,7 @@ class MGMMTree(DensityMixin, Versioned):
         self.max_leaf_nodes = max_leaf_nodes
         self.max_depth = max_depth
         self.refine = refine
+        self.backoff = backoff
         self.measurement_variance = measurement_variance
         self.n_init = n_init
         self.n_sweeps = n_sweeps
@@ -232,7 +250,8 @@ class MGMMTree(DensityMixin, Versioned):
                 _dask.fit_chunks(rows, sample_weight, settings), settings
             )
         fit, order = fit_tree(rows, check_weights(sample_weight, len(rows)), settings)
-        self.labels_ = self._store(fit, settings)._mixture().labels(rows, order)
+        self._store(fit, settings)
+        self.labels_ = self._density().leaves.labels(rows, self.n_jobs, order)
         return self
 
     def partial_fit(
@@ -274,8 +293,9 @@ class MGMMTree(DensityMixin, Versioned):
         weights, settings = check_weights(sample_weight, len(rows)), self._settings()
         fit = _stream.update(summary, rows, weights, settings)
         if summary is not None:
-            fit = _stream.keep_numbers(fit, self._mixture().leaves)
-        self.labels_ = self._store(fit, settings)._mixture().labels(rows)
+            fit = _stream.keep_numbers(fit, self._leaves())
+        self._store(fit, settings)
+        self.labels_ = self._density().leaves.labels(rows, self.n_jobs)
         return self
 
     def fit_predict(
@@ -313,7 +333,8 @@ class MGMMTree(DensityMixin, Versioned):
         labels : ndarray of shape (n_samples,)
             Indices into ``means_``. A Dask array gives a lazy Dask array.
         """
-        return map_rows(self, X, self._mixture().labels, np.empty(0, np.intp))
+        label = partial(self._density().leaves.labels, n_jobs=self.n_jobs)
+        return map_rows(self, X, label, np.empty(0, np.intp))
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the posterior probability of each leaf.
@@ -328,8 +349,8 @@ class MGMMTree(DensityMixin, Versioned):
         proba : ndarray of shape (n_samples, n_components)
             Each row sums to 1. A Dask array gives a lazy Dask array.
         """
-        mixture = self._mixture()
-        return map_rows(self, X, mixture.proba, np.empty((0, self.n_components_)))
+        proba = partial(self._density().leaves.proba, n_jobs=self.n_jobs)
+        return map_rows(self, X, proba, np.empty((0, self.n_components_)))
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-density of each row.
@@ -346,7 +367,8 @@ class MGMMTree(DensityMixin, Versioned):
             the fit, less a charge for leaving a constant column's value. A Dask
             array gives a lazy Dask array.
         """
-        return map_rows(self, X, self._mixture().log_density, np.empty(0))
+        log_density = partial(self._density().log_density, n_jobs=self.n_jobs)
+        return map_rows(self, X, log_density, np.empty(0))
 
     def score(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
@@ -418,13 +440,14 @@ class MGMMTree(DensityMixin, Versioned):
         nodes : ndarray of shape (n_samples,)
             Indices into the arrays of ``tree_``.
         """
-        mixture, nodes = self._mixture(), self.tree_.leaves
-        return map_rows(self, X, lambda X: nodes[mixture.labels(X)], nodes[:0])
+        label = partial(self._density().leaves.labels, n_jobs=self.n_jobs)
+        nodes = self.tree_.leaves
+        return map_rows(self, X, lambda rows: nodes[label(rows)], nodes[:0])
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None
     ) -> tuple[Array, Array]:
-        """Draw independent rows from the leaves.
+        """Draw independent rows from the density that the scores describe.
 
         Parameters
         ----------
@@ -438,10 +461,11 @@ class MGMMTree(DensityMixin, Versioned):
         X : ndarray of shape (n_samples, n_features)
             The rows, in random order.
         labels : ndarray of shape (n_samples,)
-            The leaf that each came from.
+            The leaf that each came from, by itself or through a coarser level.
         """
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
-        return self._mixture().sample(n_samples, self._generator(random_state))
+        seed = draw_seed(self.random_state if random_state is None else random_state)
+        return self._density().sample(n_samples, np.random.default_rng(seed))
 
     def impute(
         self, X: ArrayLike, *, draw: bool = False, random_state: RandomState = None
@@ -456,7 +480,7 @@ class MGMMTree(DensityMixin, Versioned):
             Whether to draw from the conditional distribution, as multiple imputation
             needs. By default a gap gets its conditional mean.
         random_state : int, RandomState instance or None, default=None
-            Seeds the draw. ``None`` uses the estimator's own.
+            Seeds the draw. With ``None``, each call draws afresh.
 
         Returns
         -------
@@ -473,7 +497,8 @@ class MGMMTree(DensityMixin, Versioned):
         array([[1., 3.],
                [2., 5.]])
         """
-        mixture, rng = self._mixture(), self._generator(random_state) if draw else None
+        mixture = self._density().nodes
+        rng = np.random.default_rng(draw_seed(random_state)) if draw else None
         return mixture.impute(check_in_memory(self, X, reset=False), rng)
 
     def cut(
@@ -529,9 +554,11 @@ class MGMMTree(DensityMixin, Versioned):
             tree, self.constant_columns_, self.measurement_variance_, self._names()
         )
         if model.n_components_ < self.n_components_:
-            model.covariance_type_ = "full"
+            model._free_covariances()
             if self.n_components is not None:
                 model.n_components = model.n_components_
+        if not all_pay:  # The penalty has now decided the number.
+            model.n_components = None
         return model.set_params(**limits)
 
     def marginal(self, columns: ArrayLike) -> Self:
@@ -556,7 +583,7 @@ class MGMMTree(DensityMixin, Versioned):
         """
         keep, names = self._indices(columns, "columns"), self._names()
         return self._derive(
-            with_leaves(self.tree_, self._mixture().leaves.marginal(keep)),
+            with_leaves(self.tree_, self._leaves().marginal(keep)),
             self.constant_columns_[keep],
             self.measurement_variance_[keep],
             None if names is None else names[keep],
@@ -584,7 +611,7 @@ class MGMMTree(DensityMixin, Versioned):
         >>> model.affine([[10]], 5).means_.round(6)
         array([[15.]])
         """
-        mixture = self._mixture()
+        mixture = self._density().leaves
         n_leaves, n_features = self.means_.shape
         maps = check_array(matrix, allow_nd=True, dtype=np.float64, input_name="matrix")
         shift = check_array(
@@ -604,7 +631,7 @@ class MGMMTree(DensityMixin, Versioned):
         mapped, constant = mixture.affine(maps, shift)
         variance = self.weights_ @ (maps**2 @ self.measurement_variance_)
         model = self._derive(with_leaves(self.tree_, mapped), constant, variance, None)
-        model.covariance_type_ = "full"
+        model._free_covariances()
         return model
 
     def regression(self, inputs: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
@@ -623,7 +650,7 @@ class MGMMTree(DensityMixin, Versioned):
             Leaf k predicts ``coef[k] @ x + intercept[k]``.
         """
         given, wanted = self._inputs_and_targets(inputs, targets)
-        return self._mixture().leaves.regression(given, wanted)
+        return self._leaves().regression(given, wanted)
 
     def regress(
         self,
@@ -671,10 +698,10 @@ class MGMMTree(DensityMixin, Versioned):
         known, wanted = self._inputs_and_targets(inputs, targets)
         whole = given == "row" or np.shape(X)[1:] != known.shape
         rows = check_in_memory(self if whole else self.marginal(known), X, reset=False)
-        mixture = self._mixture()
-        labels = mixture.labels(rows) if given == "row" else None
+        mixture = self._density().leaves
+        labels = mixture.labels(rows, self.n_jobs) if given == "row" else None
         values = rows[:, known] if whole else rows
-        means, variances = mixture.regress(values, known, wanted, labels)
+        means, variances = mixture.regress(values, known, wanted, labels, self.n_jobs)
         return (means, np.sqrt(variances)) if return_std else means
 
     def export_text(
@@ -722,7 +749,7 @@ class MGMMTree(DensityMixin, Versioned):
     @property
     def precisions_cholesky_(self) -> Array:
         """Upper-triangular U, such that ``U @ U.T`` is each leaf's precision."""
-        return whiten(self._mixture().leaves.covariances)[0].swapaxes(1, 2)
+        return whiten(self._leaves().covariances)[0].swapaxes(1, 2)
 
     @property
     def precisions_(self) -> Array:
@@ -765,15 +792,30 @@ class MGMMTree(DensityMixin, Versioned):
         self.covariance_type_ = fit.covariance_type
         self.degrees_of_freedom_prior_ = fit.prior_dof
         self.outlier_weight_ = fit.outlier_weight
-        self.n_iter_, self.converged_ = fit.n_iter, fit.converged
+        self.n_iter_ = fit.n_iter
+        self.converged_ = fit.converged
+        if isinstance(self.backoff, str):
+            self.backoff_ = usual_backoff(self.n_components_, self._n_rows())
+        else:
+            self.backoff_ = float(self.backoff)
+
+    def _free_covariances(self) -> None:
+        """Record that the leaves' covariances are no longer tied or diagonal."""
+        self.covariance_type_ = "full"
+        self.degrees_of_freedom_prior_ = 0.0
+
+    def _n_rows(self) -> float:
+        """Return the amount of evidence that the model has seen."""
+        seen = self._summary
+        return float(seen.counts.sum() + seen.recent_weights.sum() / seen.unit)
 
     def _derive(
         self, tree: Bunch, constant: Array, variance: Array, names: Array | None
     ) -> Self:
         """Return a fitted model. It has no ``labels_``, as it has seen no rows."""
-        seen, leaves = self._summary, node_gaussians(tree, tree.leaves)
-        total = seen.counts.sum() + seen.recent_weights.sum() / seen.unit
-        groups = leaves._replace(weights=total * leaves.weights)
+        seen = self._summary
+        leaves = node_gaussians(tree, tree.leaves)
+        groups = leaves._replace(weights=self._n_rows() * leaves.weights)
         model = clone(self)
         model._set_fit(
             Fit(
@@ -795,19 +837,18 @@ class MGMMTree(DensityMixin, Versioned):
             model.feature_names_in_ = names.copy()
         return model
 
-    def _mixture(self) -> LeafMixture:
+    def _leaves(self) -> Gaussians:
         check_is_fitted(self, "tree_")
-        return LeafMixture(
-            Gaussians(self.weights_, self.means_, self.covariances_),
-            node_gaussians(self.tree_, np.zeros(1, np.intp)),
-            self.constant_columns_,
-            self.outlier_weight_,
-            self.n_jobs,
-        )
+        return Gaussians(self.weights_, self.means_, self.covariances_)
 
-    def _generator(self, random_state: RandomState) -> np.random.Generator:
-        source = self.random_state if random_state is None else random_state
-        return np.random.default_rng(draw_seed(source))
+    def _density(self) -> TreeDensity:
+        density = _DENSITIES.get(self)
+        if density is None or density.tree is not self.tree_:
+            check_is_fitted(self, "tree_")
+            density = _DENSITIES[self] = TreeDensity(
+                self.tree_, self.constant_columns_, self.backoff_, self.outlier_weight_
+            )
+        return density
 
     def _log_likelihood(
         self, X: ArrayLike, sample_weight: ArrayLike | None

@@ -10,20 +10,22 @@ from sklearn_mgmm._gaussian._columns import (
     FEW_LEVELS,
     SURVEY_SIZE,
     Columns,
+    blur_atoms,
     blur_flags,
+    cap_variances,
     describe_columns,
 )
-from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
+from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics, group_order
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.tree._criteria import leaf_values
-from sklearn_mgmm.tree._growth import as_tree, grow
+from sklearn_mgmm.tree._criteria import leaf_charges
+from sklearn_mgmm.tree._growth import Growth, as_tree, grow
 from sklearn_mgmm.tree._hierarchy import join_leaves
 from sklearn_mgmm.tree._nodes import with_leaves
 from sklearn_mgmm.tree._refinement import Mixture, Refiner
 from sklearn_mgmm.tree._rows import distinct_rows, spread_sample
-from sklearn_mgmm.tree._search import search
+from sklearn_mgmm.tree._search import search, use_every_leaf
 from sklearn_mgmm.tree._settings import Settings
-from sklearn_mgmm.tree._table import Background, EStep, Table
+from sklearn_mgmm.tree._table import Background, Table
 from sklearn_mgmm.tree._weights import weight_unit
 
 
@@ -31,7 +33,7 @@ class Prepared(NamedTuple):
     """Distinct, standardised rows, and the way back to the caller's."""
 
     table: Table
-    columns: Columns
+    columns: Columns  # with the variances of the model; the search may use larger ones
     unit: float  # the sample weight of one row of evidence
     inverse: Array  # (n_rows,), where each row went; any place if it had no weight
     earlier_outliers: float = 0.0
@@ -55,8 +57,7 @@ def fit_tree(X: Array, weights: Array, settings: Settings) -> tuple[Fit, Array]:
     """Fit weighted rows. Also return an order that brings similar rows together."""
     prepared = prepare(X, weights, settings)
     fit, groups = fit_prepared(prepared, settings)
-    keys = groups.astype(np.min_scalar_type(groups.max()))  # for a radix sort
-    return fit, np.argsort(keys[prepared.inverse], kind="stable")
+    return fit, group_order(groups[prepared.inverse])
 
 
 def prepare(
@@ -86,81 +87,94 @@ def prepare(
             _survey(rows, spread_sample(weights, size)), extent, variance
         )
         Z = columns.standardize(rows)
-    if variance is None and len(rows) > FEW_LEVELS:
-        columns = blur_flags(columns, survey)
+    reported = columns
+    if variance is None:
+        if len(rows) > FEW_LEVELS:
+            columns = blur_flags(columns, survey)
+        reported = cap_variances(columns)
+        if len(rows) > FEW_LEVELS and settings.least_leaves > 1:
+            columns = blur_atoms(columns, survey)
     background = Background.around(columns, extent, weights.sum())
-    return Prepared(
-        Table.of(Z, weights, columns.noise, background), columns, unit, inverse
-    )
+    table = Table(Z, weights, columns.noise, background, settings.n_jobs)
+    return Prepared(table, reported, unit, inverse)
 
 
 def fit_prepared(prepared: Prepared, settings: Settings) -> tuple[Fit, Array]:
     """Fit distinct rows. Also return a group of similar rows for each."""
     table = prepared.table
-    Z, settings = table.Z, settings.for_rows(len(table.Z))
-    if settings.refine or table.has_gaps:
-        mixture, groups, n_passes = search(table, settings._replace(refine=True))
+    Z = table.Z
+    settings = settings.for_rows(len(Z))
+    if settings.refine or len(table.gappy):
+        refiner = Refiner(table.noise, settings._replace(refine=True))
+        mixture, groups = search(table, refiner)
         if settings.refine:
-            return finish(
-                prepared, mixture, table.e_step(settings.n_jobs), n_passes, settings
-            ), groups
-        Z = table.completed(mixture.leaves(table.noise), settings.seed)
+            mixture = refiner.as_gaussians(table, mixture)
+            if settings.least_leaves > 1:
+                mixture = use_every_leaf(table, mixture, refiner)
+            return finish(prepared, mixture, refiner), groups
+        rng = np.random.default_rng(settings.seed)
+        Z = table.completed(mixture.leaves(table.noise), rng).Z
 
     growth = grow(Z, table.weights, [np.arange(len(Z))], table.noise, settings)
-    columns = _reported(prepared.columns, settings)
-    leaves, kind = from_statistics(growth.statistics, columns.noise), "full"
-    if settings.covariance_type in ("tied", "diag"):
-        kind, grown = (
-            settings.covariance_type,
-            _prior.to_groups(growth.statistics, columns.noise),
-        )
-        leaves = _prior.estimate(grown, _prior.learn(grown, kind))
-    tree = as_tree(growth, columns.restore(leaves))
-    summary = summarize(prepared, growth.statistics, 0.0)
-    constant = columns.scale == 0
-    dof = np.inf if kind == "tied" else 0.0
+    return _unrefined(prepared, growth, settings.covariance_type), growth.groups
+
+
+def _unrefined(prepared: Prepared, growth: Growth, covariance_type: str) -> Fit:
+    """Describe Wilson's tree as it grew."""
+    columns = prepared.columns
+    if covariance_type in ("tied", "diag"):
+        groups = _prior.to_groups(growth.statistics, columns.noise)
+        leaves = _prior.estimate(groups, _prior.learn(groups, covariance_type))
+    else:
+        covariance_type = "full"
+        leaves = from_statistics(growth.statistics, columns.noise)
     return Fit(
-        tree, constant, columns.variance, kind, dof, 0.0, 0, True, summary
-    ), growth.groups
+        tree=as_tree(growth, columns.restore(leaves)),
+        constant=columns.scale == 0,
+        variance=columns.variance,
+        covariance_type=covariance_type,
+        prior_dof=np.inf if covariance_type == "tied" else 0.0,
+        outlier_weight=0.0,
+        n_iter=0,
+        converged=True,
+        summary=summarize(prepared, growth.statistics, 0.0),
+    )
 
 
-def finish(
-    prepared: Prepared, mixture: Mixture, e_step: EStep, n_iter: int, settings: Settings
-) -> Fit:
+def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
     """Join refined leaves into a tree, in the units of the columns."""
-    columns = _reported(prepared.columns, settings)
-    if not np.array_equal(columns.variance, prepared.columns.variance):
-        refiner = Refiner(e_step, columns.noise, settings)
-        mixture = mixture._replace(prior=refiner.start(mixture.statistics).prior)
-        sharper = refiner.iterate(mixture, mixture.leaves(columns.noise))[1]
-        # The rows of a rare flag are far from a sharper leaf, but are no outliers.
-        kept = sharper.outliers <= mixture.outliers + 1e-9
-        if kept and len(sharper.statistics) == len(mixture.statistics):
-            mixture = sharper
+    settings = refiner.settings
+    columns = prepared.columns
     # In order of their first column, so that labels mean the same from seed to seed.
     firsts = mixture.statistics[:, 0, :2].sum(axis=1) / mixture.statistics[:, 0, 0]
     statistics = mixture.statistics[np.argsort(firsts, kind="stable")]
-    groups, prior = _prior.to_groups(statistics, columns.noise), mixture.prior
-    outliers = mixture.outliers + prepared.earlier_outliers
-    leaves, total = _prior.estimate(groups, prior), groups.counts.sum()
+    groups = _prior.to_groups(statistics, columns.noise)
+    prior = _prior.learn(groups, settings.covariance_type)
+    leaves = _prior.estimate(groups, prior)
+    total = groups.counts.sum()
     unit_penalty = settings._replace(split_penalty=1.0)
-    costs = leaf_values(
+    costs = leaf_charges(
         groups, _prior.score(groups, prior), prior, total, unit_penalty
-    )[1]
+    )
     tree = join_leaves(
         leaves._replace(weights=groups.counts), costs, settings.max_depth
     )
-    tied = prior.dof >= _prior.TIED
+
+    is_tied = prior.dof >= _prior.TIED
+    covariance_type = "tied" if is_tied else "full"
+    if prior.family.diagonal_components:
+        covariance_type = "diag"
+    outliers = mixture.outliers + prepared.earlier_outliers
     return Fit(
-        with_leaves(tree, columns.restore(leaves)),
-        columns.scale == 0,
-        columns.variance,
-        "diag" if prior.family.diagonal_components else "tied" if tied else "full",
-        np.inf if tied else float(prior.dof),
-        outliers / (total + outliers),
-        n_iter,
-        mixture.converged,
-        summarize(prepared, statistics, outliers),
+        tree=with_leaves(tree, columns.restore(leaves)),
+        constant=columns.scale == 0,
+        variance=columns.variance,
+        covariance_type=covariance_type,
+        prior_dof=np.inf if is_tied else float(prior.dof),
+        outlier_weight=outliers / (total + outliers),
+        n_iter=refiner.n_passes,
+        converged=mixture.converged,
+        summary=summarize(prepared, statistics, outliers),
     )
 
 
@@ -202,16 +216,3 @@ def _survey(rows: Array, chosen: Array | slice) -> Array:
     survey = rows[chosen]
     blank = np.flatnonzero(np.isnan(survey).all(axis=0))
     return np.vstack([survey, rows[np.isnan(rows[:, blank]).argmin(axis=0)]])
-
-
-def _reported(columns: Columns, settings: Settings) -> Columns:
-    """Return the columns with the measurement variance of the fitted model.
-
-    The whole rounding step keeps the search from splitting on the levels of a 0/1
-    column. In the model it would swamp a rare one, so a step is at most one spread.
-    """
-    if settings.measurement_variance is not None:
-        return columns
-    return columns._replace(
-        variance=np.minimum(columns.variance, columns.scale**2 / 12)
-    )

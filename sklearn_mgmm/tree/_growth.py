@@ -90,7 +90,7 @@ def grow(
 
     nodes, made = [*roots, *(c for node in splits for c in node.children)], set(splits)
     leaves = [node for node in nodes if node not in made]
-    labels = np.empty(len(Z), np.intp)
+    labels = np.zeros(len(Z), np.intp)
     for label, leaf in enumerate(leaves):
         labels[leaf.rows] = label
     lower = np.array([row_statistics(Z, leaf.rows, leaf.weights) for leaf in leaves])

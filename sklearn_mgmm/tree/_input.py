@@ -6,6 +6,7 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from sklearn_mgmm._gaussian._columns import check_width
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._validation import check_table, plain_array
 from sklearn_mgmm.tree import _dask
@@ -13,6 +14,9 @@ from sklearn_mgmm.tree import _dask
 
 def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
     """Return X as floats, or as a Dask array whose chunks are checked when read."""
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) == 2:  # before any copy is made
+        check_width(shape[1])
     if _dask.is_dask(X):
         rows, header = _dask.by_rows(X)
     else:

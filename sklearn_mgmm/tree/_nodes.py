@@ -72,7 +72,7 @@ def child_pairs(tree: Bunch) -> Array:
     return np.column_stack([tree.children_left, tree.children_right])
 
 
-def node_gaussians(tree: Bunch, nodes: Array) -> Gaussians:
+def node_gaussians(tree: Bunch, nodes: Array | slice) -> Gaussians:
     """Return the Gaussians of some nodes."""
     return Gaussians(tree.weight, tree.mean, tree.covariance).take(nodes)
 
@@ -116,3 +116,28 @@ def cut_tree(
     if keep.all():
         cut.leaves = tree.leaves.copy()
     return cut
+
+
+def doubling_cuts(tree: Bunch) -> Array:
+    """Return each leaf's ancestor in the cuts at 1, 2, 4, … leaves, short of them all.
+
+    The result has the shape (n_cuts, n_leaves). The splits that gain most come first.
+    """
+    children = child_pairs(tree)
+    gains = np.where(children[:, 0] == LEAF, -np.inf, tree.gain - tree.cost)
+    n_leaves = len(tree.leaves)
+    splits = list(
+        best_first(
+            [0], gains.__getitem__, lambda n: tuple(children[n]), n_leaves, n_leaves
+        )
+    )
+    # A node is in a cut, or above it, once its parent has been split.
+    turns = np.zeros(len(children), np.intp)
+    turns[children[splits]] = np.arange(1, n_leaves)[:, None]
+    cuts = []
+    nodes = tree.leaves.copy()
+    for power in reversed(range(max((n_leaves - 1).bit_length(), 1))):
+        while (below := turns[nodes] >= 2**power).any():
+            nodes[below] = tree.parent[nodes[below]]
+        cuts.append(nodes.copy())
+    return np.array(cuts[::-1])

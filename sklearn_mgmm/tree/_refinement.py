@@ -1,33 +1,29 @@
 """EM over the leaves under their shared prior, and pruning back to the best size."""
 
-from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from sklearn_mgmm._gaussian import _prior
-from sklearn_mgmm._gaussian._density import Expectation
-from sklearn_mgmm._gaussian._em import extrapolate, run_em
+from sklearn_mgmm._gaussian._density import Expectation, Whitened
 from sklearn_mgmm._gaussian._merge import nearest_partners
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.tree._criteria import leaf_values, size_value
+from sklearn_mgmm.tree._criteria import leaf_charges, size_value
 from sklearn_mgmm.tree._settings import Settings
-from sklearn_mgmm.tree._table import EStep
+from sklearn_mgmm.tree._table import Query, RowSource
 
 # One or two rows are no cluster: they join another leaf, or are outliers.
 LEAST_ROWS = 2.5
 # The leaves that each is tried for a merge with.
 _N_PARTNERS = 2
 # Pruning ends when less than this share of the leaves is left to remove.
-_SETTLED = 0.01
+_SETTLED = 0.02
+# A log-likelihood is a sum over columns, so ``tol`` is for each this many of them.
+_TOL_COLUMNS = 5
 # The power and the passes of ``sharpen``, chosen on reconstructions of photographs.
 _SHARPNESS = 2.5
 _SHARP_PASSES = 6
-# A log-likelihood is a sum over columns, so past this many the tolerance grows too.
-_TOL_COLUMNS = 10
-# The share of each M-step by which EM goes past it. At 1 it would not settle.
-_OVERRELAXATION = 0.6
 
 
 class Mixture(NamedTuple):
@@ -41,173 +37,261 @@ class Mixture(NamedTuple):
     outliers: float = 0.0  # the weight of the rows that no leaf explains
     converged: bool = False
 
-    def leaves(self, noise: Array) -> Gaussians:
+    @property
+    def n_leaves(self) -> int:
+        """The number of leaves."""
+        return len(self.statistics)
+
+    def leaves(self, noise: Array) -> Whitened:
         """Take the M-step."""
-        return _prior.estimate(_prior.to_groups(self.statistics, noise), self.prior)
+        groups = _prior.to_groups(self.statistics, noise)
+        return Whitened.of(_prior.estimate(groups, self.prior))
 
 
 class Refiner:
-    """EM and pruning on one set of rows. It counts its passes over them."""
+    """EM and pruning. It counts its passes over the rows.
 
-    def __init__(self, e_step: EStep, noise: Array, settings: Settings) -> None:
-        self.e_step, self.noise, self.settings = e_step, noise, settings
+    Parameters
+    ----------
+    noise : ndarray of shape (d,)
+        The measurement variances.
+    settings : Settings
+        The criterion, the limits on the leaves, and when EM stops.
+    dof : float
+        The leaves are Student-t with these degrees of freedom; Gaussian if infinite.
+    """
+
+    def __init__(self, noise: Array, settings: Settings, dof: float = np.inf) -> None:
+        self.noise = noise
+        self.settings = settings
+        self.dof = dof
         self.n_passes = 0
 
     def start(self, statistics: Array, earlier: Array | None = None) -> Mixture:
         """Learn a prior for new leaves."""
         groups = _prior.to_groups(statistics, self.noise)
         prior = _prior.learn(groups, self.settings.covariance_type)
-        none = np.zeros((len(statistics), 1, 1))
-        return Mixture(statistics, prior, none if earlier is None else earlier)
+        if earlier is None:
+            earlier = np.zeros((len(statistics), 1, 1))
+        return Mixture(statistics, prior, earlier)
 
-    def sharpen(self, mixture: Mixture) -> Mixture:
+    def refine(self, source: RowSource, mixture: Mixture, patience: int = 0) -> Mixture:
+        """Remove leaves, with EM in between, and return the best mixture on the way.
+
+        A leaf that bridges clusters has bent its neighbours around it, and looks useful
+        until they have moved back. So ``patience`` removals may fail to pay.
+        """
+        least = self.settings.least_leaves
+        while mixture.n_leaves > self.settings.most_leaves:
+            mixture, _ = self._remove(source, mixture)
+        best = mixture = self.converge(source, mixture)
+        n_failures = 0
+        n_trial = 1
+        while mixture.n_leaves > least and n_failures <= patience:
+            n_before = mixture.n_leaves
+            mixture, n_paid = self._remove(source, mixture, n_trial)
+            settled = n_paid <= _SETTLED * n_before and n_failures >= patience
+            if settled or mixture.n_leaves == n_before:
+                break
+            mixture = self.converge(source, mixture)
+            if mixture.n_leaves >= least and mixture.objective > best.objective:
+                best = mixture
+                n_failures = 0
+                n_trial = max(min(2 * n_trial, mixture.n_leaves // 4), 1)
+            elif n_trial > 1:  # Too many went at once.
+                mixture = best
+                n_trial = 1
+            else:
+                n_failures += 1
+        return best
+
+    def converge(self, source: RowSource, mixture: Mixture) -> Mixture:
+        """Run EM until an M-step gains less than ``tol``, and score the result."""
+        settings = self.settings
+        tol = settings.tol * max(len(self.noise), 1) / _TOL_COLUMNS
+        leaves = mixture.leaves(self.noise)
+        prior = mixture.prior
+        for _ in range(settings.max_iter):
+            mixture, before, step = self._expect(source, mixture, leaves)
+            groups = _prior.to_groups(mixture.statistics, self.noise)
+            leaves = Whitened.of(_prior.estimate(groups, prior))
+            prior = _prior.rescale(groups, prior, leaves)
+            if prior.dof >= _prior.TIED:  # B is then the covariance itself.
+                leaves = Whitened.of(_prior.estimate(groups, prior))
+            # Judging by the M-step saves the pass that would measure the gain.
+            gain_a_row = _divergence(leaves, before)
+            if settings.verbose > 1:
+                print(f"Pass {self.n_passes}: a gain of {gain_a_row:.3g} nats a row")
+            if gain_a_row < tol:
+                break
+
+        gain = _labelled_fit(groups, leaves) - _labelled_fit(groups, before)
+        objective = step.log_likelihood + gain + self._earlier_fit(mixture, before)
+        if not settings.counts_entropy:
+            objective -= step.entropy
+        scores = _prior.score(groups, prior)
+        charges = leaf_charges(groups, scores, prior, groups.counts.sum(), settings)
+        objective += size_value(mixture.n_leaves, settings) - charges.sum()
+        objective -= _prior.prior_cost(
+            groups.dofs, prior.dof, prior.family, len(self.noise)
+        )
+        return mixture._replace(
+            prior=prior,
+            objective=objective,
+            entropy=step.entropy,
+            outliers=step.outliers,
+            converged=gain_a_row < tol,
+        )
+
+    def sharpen(self, source: RowSource, mixture: Mixture) -> Mixture:
         """Run a few passes with each weighted density raised to a power.
 
         With far too few leaves for the data, EM turns one into a catch-all for the
         rows that fit no other. Sharper labels at first keep the leaves compact.
         """
         for _ in range(_SHARP_PASSES):
-            weights, means, covariances = mixture.leaves(self.noise)
-            volumes = np.linalg.slogdet(covariances)[1]
-            heights = _SHARPNESS * np.log(weights) + (1 - _SHARPNESS) / 2 * volumes
+            leaves = mixture.leaves(self.noise)
+            heights = _SHARPNESS * np.log(leaves.weights)
+            heights += (1 - _SHARPNESS) / 2 * leaves.log_dets
             # These weights are so large that no row falls to the outliers' background.
             weights = np.exp(np.maximum(heights - heights.max() + 600, -600))
-            sharper = Gaussians(weights, means, covariances / _SHARPNESS)
-            mixture = self._expect(mixture, sharper)[0]
+            sharper = Gaussians(weights, leaves.means, leaves.covariances / _SHARPNESS)
+            mixture, _, _ = self._expect(source, mixture, Whitened.of(sharper))
         return mixture
 
-    def converge(self, mixture: Mixture) -> Mixture:
-        """Run EM until a pass raises the objective by less than ``tol`` a row."""
-        steps = chain([0.0], repeat(_OVERRELAXATION))
+    def as_gaussians(self, source: RowSource, mixture: Mixture) -> Mixture:
+        """Give Student-t leaves the plain moments of their rows."""
+        if np.isinf(self.dof):
+            return mixture
+        leaves = mixture.leaves(self.noise)
+        mixture, _, step = self._expect(source, mixture, leaves, moments=True)
+        return mixture._replace(outliers=step.outliers)
 
-        def m_step(
-            last: tuple[Mixture, Gaussians], new: Mixture
-        ) -> tuple[Mixture, Gaussians]:
-            leaves, step = new.leaves(self.noise), next(steps)
-            if step and len(leaves.weights) == len(last[1].weights):
-                leaves = extrapolate(last[1], leaves, step)
-            return new, leaves
-
-        result = run_em(
-            (mixture, mixture.leaves(self.noise)),
-            lambda current: self.iterate(*current),
-            m_step,
-            tol=self.settings.tol * max(len(self.noise) / _TOL_COLUMNS, 1),
-            max_iter=self.settings.max_iter,
-            verbose=self.settings.verbose > 1,
-        )
-        return result.expectation._replace(converged=result.converged)
-
-    def prune(self, mixture: Mixture, patience: int) -> Mixture:
-        """Remove leaves, with EM in between, and return the best mixture on the way.
-
-        A leaf that bridges clusters has bent its neighbours around it, and looks useful
-        until they have moved back. So ``patience`` removals may fail to pay.
-        """
-        settings = self.settings
-        while len(mixture.statistics) > settings.most_leaves:
-            mixture = self._remove(mixture)[0]
-        best = mixture = self.converge(mixture)
-        n_failures = 0
-        while (n_leaves := len(mixture.statistics)) > settings.least_leaves:
-            mixture, n_paid = self._remove(mixture)
-            settled = n_paid <= _SETTLED * n_leaves and n_failures >= patience
-            if settled or len(mixture.statistics) == n_leaves:
-                break
-            mixture = self.converge(mixture)
-            enough = len(mixture.statistics) >= settings.least_leaves
-            if enough and mixture.objective > best.objective:
-                best, n_failures = mixture, 0
-            elif (n_failures := n_failures + 1) > patience:
-                break
-        return best
-
-    def iterate(self, mixture: Mixture, leaves: Gaussians) -> tuple[float, Mixture]:
-        """Take an E-step and a step in the prior. Return the objective a row too."""
-        settings = self.settings
-        mixture, step = self._expect(mixture, leaves)
-        groups = _prior.to_groups(mixture.statistics, self.noise)
-        prior, scores = _prior.improve(groups, mixture.prior)
-        total = groups.counts.sum()
-        objective = (
-            leaf_values(groups, scores, prior, total, settings)[0].sum()
-            + size_value(len(groups.counts), settings)
-            + step.entropy * settings.counts_entropy
-            + step.rest
-            - scores.prior_cost
-        )
-        return objective / (total + step.outliers), mixture._replace(
-            prior=prior,
-            objective=objective,
-            entropy=step.entropy,
-            outliers=step.outliers,
-        )
+    def _earlier_fit(self, mixture: Mixture, leaves: Whitened) -> float:
+        """Return the log-likelihood of the rows that are no longer held."""
+        held = mixture.earlier[:, 0, 0] > 0
+        if not held.any():
+            return 0.0
+        groups = _prior.to_groups(mixture.earlier[held], self.noise)
+        return _labelled_fit(groups, leaves.take(held))
 
     def _expect(
-        self, mixture: Mixture, leaves: Gaussians
-    ) -> tuple[Mixture, Expectation]:
+        self,
+        source: RowSource,
+        mixture: Mixture,
+        leaves: Whitened,
+        moments: bool = False,
+    ) -> tuple[Mixture, Whitened, Expectation]:
         """Take an E-step, and take it again without any leaves that it empties."""
-        earlier, total = mixture.earlier, leaves.weights.sum()
+        earlier = mixture.earlier
         while True:
             self.n_passes += 1
-            step = self.e_step(leaves, self.noise, np.empty((len(earlier), 0), np.intp))
+            no_partners = np.empty((len(earlier), 0), np.intp)
+            step = source.e_step(
+                Query(leaves, self.noise, no_partners, self.dof, moments)
+            )
             statistics = step.statistics + earlier
             counts = statistics[:, 0, 0]
             alive = (counts >= LEAST_ROWS) | (earlier[:, 0, 0] > 0)
-            if (lacking := self.settings.least_leaves - alive.sum()) > 0:
+            n_lacking = self.settings.least_leaves - alive.sum()
+            if n_lacking > 0:
                 # A given number of leaves keeps the largest of the small ones.
-                needed = np.argsort(np.where(alive, 0, -counts))[:lacking]
+                needed = np.argsort(np.where(alive, 0, -counts))[:n_lacking]
                 alive[needed] |= counts[needed] >= min(0.5, counts.max())
             if alive.all():
-                return mixture._replace(statistics=statistics, earlier=earlier), step
-            leaves, earlier = leaves.take(alive), earlier[alive]
+                return (
+                    mixture._replace(statistics=statistics, earlier=earlier),
+                    leaves,
+                    step,
+                )
+            earlier = earlier[alive]
+            total = leaves.weights.sum()
+            leaves = leaves.take(alive)
             leaves.weights[:] *= total / leaves.weights.sum()
 
-    def _remove(self, mixture: Mixture) -> tuple[Mixture, int]:
-        """Remove the leaves that do not pay or are over the limit, or else the weakest.
+    def _remove(
+        self, source: RowSource, mixture: Mixture, n_trial: int = 1
+    ) -> tuple[Mixture, int]:
+        """Remove the leaves that do not pay or are over the limit, or the weakest.
 
         A leaf joins its partner or, if that loses more, as for one that bridges two
-        clusters, is deleted. Return the mixture, and how many removals paid.
+        clusters, is deleted. At least ``n_trial`` go. Return the mixture, and how
+        many removals paid.
         """
-        settings, leaves = self.settings, mixture.leaves(self.noise)
-        n_leaves, earlier = len(leaves.weights), mixture.earlier.copy()
+        leaves = mixture.leaves(self.noise)
         partners = nearest_partners(leaves, _N_PARTNERS)
-        first, second = np.arange(n_leaves).repeat(partners.shape[1]), partners.ravel()
         self.n_passes += 1
-        step = self.e_step(leaves, self.noise, partners)
+        step = source.e_step(Query(leaves, self.noise, partners, self.dof))
+        earlier = mixture.earlier.copy()
         # A trace of the old statistics keeps a leaf that has just emptied from 0 / 0.
         statistics = step.statistics + earlier + 1e-9 * mixture.statistics
         held = earlier[:, 0, 0] > 0
+        by_merging, by_deleting = self._gains(statistics, mixture.prior, partners, step)
+        by_deleting[held] = -np.inf
+        gains = np.maximum(by_merging, by_deleting[:, None])
 
-        joined = statistics[first] + statistics[second]
-        groups = _prior.to_groups(np.concatenate([statistics, joined]), self.noise)
-        scores = _prior.score(groups, mixture.prior)
-        total = groups.counts[:n_leaves].sum()
-        values, charges = leaf_values(groups, scores, mixture.prior, total, settings)
-        by_merging = values[n_leaves:] - values[first] - values[second]
-        by_merging -= step.entropies.ravel() * settings.counts_entropy
-        by_deleting = np.where(held, -np.inf, charges[:n_leaves] - step.losses)[first]
-        gains = np.maximum(by_merging, by_deleting)
-        gains += size_value(n_leaves - 1, settings) - size_value(n_leaves, settings)
-
-        alive, free = np.ones(n_leaves, bool), np.ones(n_leaves, bool)
-        excess, n_paid = n_leaves - settings.most_leaves, 0
-        for rank, index in enumerate(np.argsort(-gains, kind="stable")):
+        alive = np.ones(mixture.n_leaves, bool)
+        free = np.ones(mixture.n_leaves, bool)
+        excess = mixture.n_leaves - self.settings.most_leaves
+        n_paid = 0
+        for rank, index in enumerate(np.argsort(-gains, axis=None, kind="stable")):
+            leaf, column = divmod(index, partners.shape[1])
+            partner = partners[leaf, column]
+            pays = gains[leaf, column] > 0
             # Far down the ranking, a removal after the next pass is the better one.
-            wanted = (
-                alive.all() or gains[index] > 0 or (excess > 0 and rank <= 2 * excess)
-            )
-            if not wanted or alive.sum() == settings.least_leaves:
+            needed = np.sum(~alive) < n_trial or (excess > 0 and rank <= 2 * excess)
+            if not (pays or needed) or alive.sum() == self.settings.least_leaves:
                 break
-            leaf, partner = first[index], second[index]
             if held[leaf] and held[partner] and excess <= 0:
                 continue  # Only their rows could show how the two overlap.
-            merged = by_merging[index] >= by_deleting[index]
+            merged = by_merging[leaf, column] >= by_deleting[leaf]
             # Each removal was scored with the leaves around it in place.
             involved = [leaf, partner] if merged else [leaf, *partners[leaf]]
             if free[involved].all():
-                statistics[partner] += merged * statistics[leaf]
-                earlier[partner] += earlier[leaf]
-                alive[leaf], free[involved] = False, False
-                excess, n_paid = excess - 1, n_paid + int(gains[index] > 0)
-        return self.start(statistics[alive], earlier[alive]), n_paid
+                if merged:
+                    statistics[partner] += statistics[leaf]
+                    earlier[partner] += earlier[leaf]
+                alive[leaf] = False
+                free[involved] = False
+                excess -= 1
+                n_paid += int(pays)
+        groups = _prior.to_groups(statistics[alive], self.noise)
+        prior, _ = _prior.choose_dof(groups, mixture.prior)
+        return Mixture(statistics[alive], prior, earlier[alive]), n_paid
+
+    def _gains(
+        self, statistics: Array, prior: _prior.Prior, partners: Array, step: Expectation
+    ) -> tuple[Array, Array]:
+        """Return the gains of merging each leaf with each partner, or deleting it."""
+        settings = self.settings
+        n_leaves = len(statistics)
+        joined = np.concatenate(statistics[:, None] + statistics[partners])
+        groups = _prior.to_groups(np.concatenate([statistics, joined]), self.noise)
+        scores = _prior.score(groups, prior)
+        total = groups.counts[:n_leaves].sum()
+        charges = leaf_charges(groups, scores, prior, total, settings)
+        values = scores.fit + groups.counts * np.log(groups.counts / total) - charges
+
+        by_merging = values[n_leaves:].reshape(partners.shape)
+        by_merging -= values[:n_leaves, None] + values[partners]
+        if settings.counts_entropy:
+            by_merging -= step.entropies
+        by_deleting = charges[:n_leaves] - step.losses
+        shrinking = size_value(n_leaves - 1, settings) - size_value(n_leaves, settings)
+        return by_merging + shrinking, by_deleting + shrinking
+
+
+def _divergence(new: Whitened, old: Whitened) -> float:
+    """Return the Kullback–Leibler divergence of labelled rows: an M-step's gain."""
+    gaps = old.whiteners @ (new.means - old.means)[..., None]
+    changes = old.whiteners @ (new.covariances - old.covariances)
+    terms = np.einsum("kij,kij->k", changes, old.whiteners) + (gaps**2).sum(axis=(1, 2))
+    terms += old.log_dets - new.log_dets
+    return new.weights @ (terms / 2 + np.log(new.weights / old.weights))
+
+
+def _labelled_fit(groups: _prior.Groups, leaves: Whitened) -> float:
+    """Return the log-likelihood of groups of rows, each labelled with its leaf."""
+    return _prior.log_likelihoods(groups, leaves).sum() + groups.counts @ np.log(
+        leaves.weights
+    )

@@ -70,22 +70,3 @@ def spread_sample(weights: Array, size: int) -> Array:
     """Pick ``size`` rows at even steps along their cumulative weight."""
     reached = np.cumsum(weights)
     return np.searchsorted(reached, (np.arange(size) + 0.5) * (reached[-1] / size))
-
-
-def thin_groups(
-    weights: Array, groups: list[Array], rate: float, at_least: int
-) -> tuple[Array, Array]:
-    """Sample each group's rows, and weight them to stand for the whole group.
-
-    The rows come back group by group, which lets an E-step skip most components.
-    """
-    rows, masses = [], []
-    for members in groups:
-        size = max(int(rate * len(members)), at_least)
-        mass = weights[members]
-        if size < len(members):
-            members = members[spread_sample(mass, size)]
-            mass = np.full(size, mass.sum() / size)
-        rows.append(members)
-        masses.append(mass)
-    return np.concatenate(rows), np.concatenate(masses)

@@ -62,6 +62,12 @@ def read_settings(
         for name, value in parameters.items()
     }
     exact, limit = given["n_components"], given.pop("max_leaf_nodes")
+    del given["backoff"]
+    if exact and given["refine"] and given["split_penalty"] != 1:
+        raise ValueError(
+            "split_penalty decides the number of leaves, so it cannot be set together "
+            "with n_components. Use max_leaf_nodes for a limit."
+        )
     depth = given["max_depth"]
     room = min(
         limit or sys.maxsize, sys.maxsize if depth is None else 2 ** min(depth, 62)

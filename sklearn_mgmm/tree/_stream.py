@@ -7,6 +7,7 @@ from sklearn.utils import Bunch
 from sklearn_mgmm._gaussian._columns import (
     SURVEY_SIZE,
     blur_flags,
+    cap_variances,
     column_extent,
     describe_columns,
 )
@@ -20,6 +21,7 @@ from sklearn_mgmm.tree._rows import distinct_rows
 from sklearn_mgmm.tree._search import search
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Background, Table
+from sklearn_mgmm.tree._weights import weight_unit
 
 # Rows are kept, and fitted again with each batch, until there are this many. So the
 # size of the batches matters little.
@@ -28,13 +30,15 @@ RECENT_ROWS = 4096
 
 def update(summary: Bunch | None, X: Array, weights: Array, settings: Settings) -> Fit:
     """Fit a batch together with what ``summary`` holds of the rows before it."""
+    if not settings.refine:
+        raise ValueError("partial_fit joins batches by EM, so it needs refine=True.")
     if summary is None:
         nothing = Gaussians(np.empty(0), X[:0], np.empty((0, X.shape[1], X.shape[1])))
         summary = make_summary(nothing, np.zeros(X.shape[1]), np.ones(X.shape[1], bool))
     X = np.vstack([summary.recent_rows, X[weights > 0]])
     weights = np.append(summary.recent_weights, weights[weights > 0])
     if len(summary.counts):
-        fit = _extend(summary, X, weights, settings._replace(refine=True))
+        fit = _extend(summary, X, weights, settings)
     else:
         fit = fit_tree(X, weights, settings)[0]
     if len(X) >= RECENT_ROWS:
@@ -49,41 +53,37 @@ def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit
     prepared = _prepare(summary, X, weights, settings)
     table, columns = prepared.table, prepared.columns
     keep = columns.varying
-    old = Gaussians(summary.counts, summary.means - columns.center, summary.covariances)
+    counts = summary.counts * summary.unit / prepared.unit
+    old = Gaussians(counts, summary.means - columns.center, summary.covariances)
     earlier = to_statistics(
         old.marginal(keep).affine(np.diag(1 / columns.scale[keep]), np.zeros(len(keep)))
     )
 
     missing = max(settings.least_leaves - len(earlier) + 1, 1)
-    new, _, n_passes = search(
-        table,
-        settings._replace(least_leaves=missing, n_components=None).for_rows(
-            len(table.Z)
-        ),
-    )
-    refiner = Refiner(table.e_step(settings.n_jobs), table.noise, settings)
-    added = new.statistics
+    alone = settings._replace(least_leaves=missing, n_components=None)
+    searcher = Refiner(table.noise, alone.for_rows(len(table.Z)))
+    added = searcher.as_gaussians(table, search(table, searcher).mixture).statistics
+    refiner = Refiner(table.noise, settings)
+    refiner.n_passes = searcher.n_passes
     while True:
         start = refiner.start(
             np.concatenate([earlier, added]),
             np.concatenate([earlier, np.zeros_like(added)]),
         )
-        mixture = refiner.prune(start, patience=1)
+        mixture = refiner.refine(table, start, patience=1)
         survivors = mixture.statistics[mixture.earlier[:, 0, 0] == 0]
         enough = len(mixture.statistics) >= min(settings.least_leaves, len(earlier))
         if enough or len(survivors) == len(added):
             break
         added = survivors  # Old leaves had made room for one that then lost its rows.
-    return finish(
-        prepared, mixture, refiner.e_step, n_passes + refiner.n_passes, settings
-    )
+    return finish(prepared, mixture, refiner)
 
 
 def _prepare(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Prepared:
     """Standardise new rows on a scale that covers the old ones too."""
     spreads = np.sqrt(summary.covariances.diagonal(axis1=1, axis2=2).clip(0))
     both = np.vstack([summary.means - spreads, summary.means + spreads, X])
-    rows, weights, inverse, own_extent = distinct_rows(X, weights / summary.unit)
+    rows, weights, inverse, own_extent = distinct_rows(X, weights)
     extent = column_extent(np.nanmin(both, axis=0), np.nanmax(both, axis=0))
     sample = X[:: -(-len(X) // SURVEY_SIZE)]
     variance = settings.measurement_variance
@@ -94,11 +94,18 @@ def _prepare(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Pr
         )
         variance[np.isinf(variance)] = 0
     columns = describe_columns(np.vstack([both[: -len(X)], sample]), extent, variance)
-    background = Background.around(
-        columns, extent, summary.counts.sum() + weights.sum()
+    Z = columns.standardize(rows)
+    # A batch that repeats its rows, or those of the last, is no more evidence for that.
+    unit = max(summary.unit, weight_unit(Z, weights)[0])
+    weights /= unit
+    total = summary.counts.sum() * summary.unit / unit + weights.sum()
+    background = Background.around(columns, extent, total)
+    table = Table(Z, weights, columns.noise, background, settings.n_jobs)
+    if settings.measurement_variance is None:
+        columns = cap_variances(columns)
+    return Prepared(
+        table, columns, unit, inverse, summary.outliers * summary.unit / unit
     )
-    table = Table.of(columns.standardize(rows), weights, columns.noise, background)
-    return Prepared(table, columns, summary.unit, inverse, summary.outliers)
 
 
 def keep_numbers(fit: Fit, before: Gaussians) -> Fit:

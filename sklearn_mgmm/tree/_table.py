@@ -1,23 +1,43 @@
 """Standardised rows as the search sees them, with any gaps and outliers."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from sklearn_mgmm._gaussian import _missing
 from sklearn_mgmm._gaussian._columns import Columns
-from sklearn_mgmm._gaussian._density import Expectation, add_expectations, expectation
-from sklearn_mgmm._gaussian._moments import Gaussians
+from sklearn_mgmm._gaussian._dense import dense_expectation
+from sklearn_mgmm._gaussian._density import (
+    Expectation,
+    Whitened,
+    add_expectations,
+    expectation,
+)
+from sklearn_mgmm._gaussian._missing import GappyMixture, gappy_rows
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.tree._rows import spread_sample
 
 # The rows that a table is expected to have in its uniform background. So few, that
 # only a gross outlier is more probable there than in a leaf.
 _BACKGROUND_ROWS = 0.01
 
-# Takes the leaves, the measurement variances, and the partners of each leaf.
-EStep = Callable[[Gaussians, Array, Array], Expectation]
+
+class Query(NamedTuple):
+    """What an E-step is asked for. ``dense_expectation`` describes the fields."""
+
+    leaves: Whitened
+    noise: Array
+    partners: Array
+    dof: float
+    moments: bool = False
+
+
+class RowSource(Protocol):
+    """Rows in memory or on Dask. EM needs only their sufficient statistics."""
+
+    def e_step(self, query: Query) -> Expectation:
+        """Pass over all the rows once."""
 
 
 class Background(NamedTuple):
@@ -34,56 +54,80 @@ class Background(NamedTuple):
         widths = np.sqrt(2 * np.pi) * extent[keep] / columns.scale[keep]
         return cls(np.log(_BACKGROUND_ROWS / total), np.log(widths))
 
-    def floors(self, Z: Array) -> Array:
-        """Return the log-density at each row, over the values that it has."""
-        return self.log_weight - ~np.isnan(Z) @ self.log_widths
+    @property
+    def floor(self) -> float:
+        """The log-density at a row without gaps."""
+        return self.log_weight - self.log_widths.sum()
 
 
-class Table(NamedTuple):
-    """Standardised, weighted rows."""
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Standardised, weighted rows in memory."""
 
     Z: Array  # (n_rows, d)
     weights: Array  # (n_rows,)
     noise: Array  # (d,), the measurement variances
     background: Background
-    has_gaps: bool
+    n_jobs: int | None
 
-    @classmethod
-    def of(
-        cls, Z: Array, weights: Array, noise: Array, background: Background
-    ) -> "Table":
-        """Make a table, noting if it has gaps."""
-        return cls(Z, weights, noise, background, bool(np.isnan(Z.min(initial=0))))
+    @cached_property
+    def gappy(self) -> Array:
+        """The numbers of the rows that hold NaN."""
+        return gappy_rows(self.Z)
 
-    def take(self, rows: Array, weights: Array) -> "Table":
-        """Keep some rows, with new weights."""
-        return self._replace(Z=self.Z.take(rows, axis=0), weights=weights)
+    def take(self, rows: Array) -> "Table":
+        """Keep some rows."""
+        return replace(self, Z=self.Z.take(rows, axis=0), weights=self.weights[rows])
 
-    def e_step(self, n_jobs: int | None) -> EStep:
-        """Return the E-step over these rows."""
-        floor = self.background.log_weight - self.background.log_widths.sum()
-        if not self.has_gaps:
-            return partial(
-                expectation, self.Z, self.weights, n_jobs=n_jobs, floor=floor
+    def sample(self, size: int) -> "Table":
+        """Keep ``size`` draws, evenly spread, or all the rows if there are no more."""
+        if len(self.Z) <= size:
+            return self
+        rows, repeats = np.unique(spread_sample(self.weights, size), return_counts=True)
+        # A sample is no more evidence than the whole.
+        worth = min(self.weights.sum() / size, 1.0)
+        return replace(self.take(rows), weights=worth * repeats)
+
+    def completed(self, leaves: Whitened, rng: np.random.Generator) -> "Table":
+        """Fill each gap by a draw from some leaves."""
+        if not len(self.gappy):
+            return self
+        Z = self.Z.copy()
+        Z[self.gappy] = GappyMixture(leaves).draw(Z[self.gappy], rng)
+        return replace(self, Z=Z)
+
+    def e_step(self, query: Query) -> Expectation:
+        """Pass over all the rows once."""
+        if 0 < len(self.gappy) < len(self.Z):
+            return add_expectations([part.e_step(query) for part in self._parts])
+        leaves, noise, partners, dof, moments = query
+        if not len(self.gappy) and np.isinf(dof):
+            floor = self.background.floor
+            return expectation(
+                self.Z, self.weights, leaves, noise, partners, self.n_jobs, floor
             )
-        gappy = np.isnan(self.Z).any(axis=1)
-        whole, rest = ((self.Z[rows], self.weights[rows]) for rows in (~gappy, gappy))
-        floors = self.background.floors(rest[0])
+        return dense_expectation(
+            self.Z,
+            self.weights,
+            self._floors,
+            leaves,
+            noise,
+            partners,
+            has_gaps=len(self.gappy) > 0,
+            dof=dof,
+            moments=moments,
+            n_jobs=self.n_jobs,
+        )
 
-        def e_step(leaves: Gaussians, noise: Array, partners: Array) -> Expectation:
-            parts = (
-                []
-                if gappy.all()
-                else [expectation(*whole, leaves, noise, partners, n_jobs, floor)]
-            )
-            return add_expectations(
-                [*parts, *_missing.expectations(*rest, floors, leaves, noise, partners)]
-            )
+    @cached_property
+    def _parts(self) -> tuple["Table", "Table"]:
+        """The whole rows, which are quicker, and the others."""
+        whole = np.delete(np.arange(len(self.Z)), self.gappy)
+        return self.take(whole), self.take(self.gappy)
 
-        return e_step
-
-    def completed(self, leaves: Gaussians, seed: int) -> Array:
-        """Return the rows, with each gap filled by a draw from some leaves."""
-        if not self.has_gaps:
-            return self.Z
-        return _missing.draw_missing(self.Z, leaves, np.random.default_rng(seed))
+    @cached_property
+    def _floors(self) -> Array:
+        """The background's log-density at each row, over the values that it has."""
+        floors = np.full(len(self.Z), self.background.floor)
+        floors[self.gappy] += np.isnan(self.Z[self.gappy]) @ self.background.log_widths
+        return floors

@@ -85,4 +85,6 @@ def _dispersion(counts: Array) -> float:
         return np.inf
     squares = (np.log(counts) @ _FOURTH_DIFFERENCE) ** 2
     ratios = squares / (1 / counts @ _FOURTH_DIFFERENCE**2)
-    return float(np.median(ratios) / chi2.median(1))
+    # A comb, as from stretching the contrast, looks like noise only in the full cells.
+    sparse = counts.sum(axis=1) <= np.quantile(counts.sum(axis=1), 0.25)
+    return float(min(np.median(ratios), np.median(ratios[sparse])) / chi2.median(1))

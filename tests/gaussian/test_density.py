@@ -26,6 +26,10 @@ def make_case(n_features, spread, n_components=9, n_rows=2500):
     return X, mixture, np.transpose(joint)
 
 
+def factors(mixture):
+    return _density.factorize(_density.Whitened.of(mixture))
+
+
 def outer_sums(X, weights):
     rows = np.column_stack([np.ones(len(X)), X])
     return np.einsum("nk,ni,nj->kij", weights, rows, rows)
@@ -39,12 +43,14 @@ cases = pytest.mark.parametrize(
 @cases
 def test_labels_and_densities_match_scipy(n_features, spread):
     X, mixture, joint = make_case(n_features, spread)
-    density, proba = _density.posterior(X, mixture, 2, proba=True)
+    density, proba = _density.posterior(X, factors(mixture), 2, proba=True)
     assert_allclose(density, logsumexp(joint, axis=1), atol=1e-10)
     assert_allclose(proba, softmax(joint, axis=1), atol=1e-11)
-    assert_array_equal(_density.classify(X, mixture, 2), joint.argmax(axis=1))
+    assert_array_equal(_density.classify(X, factors(mixture), 2), joint.argmax(axis=1))
     order = np.random.default_rng(0).permutation(len(X))
-    assert_array_equal(_density.classify(X, mixture, 2, None, order), joint.argmax(1))
+    assert_array_equal(
+        _density.classify(X, factors(mixture), 2, None, order), joint.argmax(1)
+    )
 
 
 @cases
@@ -62,28 +68,32 @@ def test_e_step_matches_numpy():
     X, mixture, joint = make_case(3, 1)
     weights, noise = np.random.default_rng(0).random(len(X)), np.array([0.1, 0.0, 0.3])
     joint -= 0.5 * np.einsum("kii,i->k", np.linalg.inv(mixture.covariances), noise)
+    joint[joint < joint.max(axis=1, keepdims=True) - 9] = -np.inf
     proba = softmax(joint, axis=1)
     partner = np.roll(np.arange(9), 1)
-    step = _density.expectation(X, weights, mixture, noise, partner[:, None], 2)
+    step = _density.expectation(
+        X, weights, _density.Whitened.of(mixture), noise, partner[:, None], 2
+    )
 
     assert_allclose(step.log_likelihood, weights @ logsumexp(joint, axis=1), rtol=1e-6)
     assert_allclose(step.statistics, outer_sums(X, proba * weights[:, None]), atol=0.02)
     other = proba[:, partner]
     entropy = weights @ (entr(proba) + entr(other) - entr(proba + other))
     assert_allclose(step.entropies[:, 0], entropy, atol=0.05)
-    assert_allclose(step.losses, weights @ (-np.log1p(-proba) - proba), rtol=1e-3)
+    falls = -np.log(np.maximum(1 - proba, 1e-200))
+    assert_allclose(step.losses, weights @ (falls - proba), rtol=1e-3)
 
 
 def test_a_tie_goes_to_the_first_component():
     twins = Gaussians(np.full(2, 0.5), np.array([[-1.0], [1.0]]), np.ones((2, 1, 1)))
     X = np.repeat([[50.0], [0.0]], 128, axis=0)
-    assert_array_equal(_density.classify(X, twins, 1), np.repeat([1, 0], 128))
+    assert_array_equal(_density.classify(X, factors(twins), 1), np.repeat([1, 0], 128))
 
 
 def test_absurd_rows_get_finite_answers():
     _, mixture, _ = make_case(2, 1)
     X = np.array([[1e308, -1e308], [0.0, 0.0]])
-    density, proba = _density.posterior(X, mixture, 1, proba=True)
+    density, proba = _density.posterior(X, factors(mixture), 1, proba=True)
     assert np.isfinite(density).all()
     assert_allclose(proba.sum(axis=1), 1)
 

@@ -5,8 +5,7 @@ from scipy.optimize import minimize
 from scipy.stats import multivariate_normal, multivariate_t
 
 from sklearn_mgmm._gaussian import _prior
-from sklearn_mgmm._gaussian._em import extrapolate
-from sklearn_mgmm._gaussian._moments import Gaussians
+from sklearn_mgmm._gaussian._density import Whitened
 
 DIAGONAL, SHRUNK, CORRELATED = _prior.FAMILIES["auto"]
 
@@ -59,7 +58,9 @@ def test_the_scale_converges_to_the_most_evidence(family):
     )
     prior = _prior.Prior(np.eye(2), 0, family)
     for _ in range(40):
-        prior, scores = _prior.improve(groups, prior)
+        prior, _ = _prior.choose_dof(groups, prior)
+        estimates = Whitened.of(_prior.estimate(groups, prior))
+        prior = _prior.rescale(groups, prior, estimates)
 
     def loss(p):
         root = np.array(
@@ -67,7 +68,7 @@ def test_the_scale_converges_to_the_most_evidence(family):
         )
         return -_prior.score(groups, prior._replace(scale=root @ root.T)).evidence.sum()
 
-    assert scores.evidence.sum() == pytest.approx(
+    assert _prior.score(groups, prior).evidence.sum() == pytest.approx(
         -minimize(loss, np.zeros(3)).fun, abs=1e-4
     )
 
@@ -85,15 +86,3 @@ def test_the_prior_follows_how_alike_the_groups_are():
     assert same.dof > 1000
     assert learn(rng.normal(size=(6, 4, 4))).dof < 8
     assert learn(rng.lognormal(size=(6, 4, 1)) * np.eye(4)).family is DIAGONAL
-
-
-def test_extrapolation_is_linear_in_a_small_step_and_stays_positive():
-    old = Gaussians(np.full(2, 0.5), np.zeros((2, 2)), np.array([np.eye(2)] * 2))
-    move = Gaussians(
-        np.array([1e-3, -1e-3]), np.full((2, 2), 1e-3), np.full((2, 2, 2), 1e-3)
-    )
-    beyond = extrapolate(old, Gaussians(*map(np.add, old, move)), 0.6)
-    for found, start, step in zip(beyond, old, move, strict=True):
-        assert_allclose(found, start + 1.6 * step, atol=1e-5)
-    collapsed = old._replace(covariances=old.covariances * [1e-6, 1])
-    assert np.linalg.eigvalsh(extrapolate(old, collapsed, 0.6).covariances).min() > 0

@@ -123,7 +123,8 @@ def test_every_method_of_a_tree_works(version, name):
     )
     assert not np.isnan(tree.impute(np.where(X > 5, np.nan, X))).any()
     before = tree.predict(X)
-    assert np.mean(copy.deepcopy(tree).partial_fit(X[:9]).predict(X) == before) > 0.95
+    stream = copy.deepcopy(tree).set_params(refine=True).partial_fit(X[:9])
+    assert np.mean(stream.predict(X) == before) > 0.95
     assert tree.regress(X, [0], [2]).mean() == pytest.approx(X[:, 2].mean(), abs=0.1)
 
 
@@ -131,9 +132,8 @@ def test_a_stored_stream_goes_on():
     stream, key = load("format_2", "tree_stream")
     X = INPUTS["format_2"][key]
     before = stream.predict(X)
-    n_leaves = stream.n_components_
     stream.partial_fit(X[before == 0] + 100)
-    assert stream.n_components_ == n_leaves + 1
+    assert np.sum(stream.means_[:, 0] > 50) == 1
     assert np.mean(stream.predict(X) == before) > 0.95
 
 

@@ -9,7 +9,8 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from sklearn_mgmm import MGMMTree
-from sklearn_mgmm._gaussian import _density, _missing
+from sklearn_mgmm._gaussian import _density
+from sklearn_mgmm._gaussian._dense import dense_expectation
 from sklearn_mgmm._gaussian._moments import Gaussians
 
 
@@ -24,7 +25,7 @@ GAPPY = punch(WHOLE, 0.3)
 
 @pytest.fixture(scope="module")
 def model():
-    return MGMMTree(random_state=0).fit(WHOLE)
+    return MGMMTree(backoff=0, random_state=0).fit(WHOLE)
 
 
 def by_textbook(model, row):
@@ -87,11 +88,15 @@ def test_em_reaches_the_maximum_of_the_marginal_likelihood():
     assert_allclose(model.covariances_[0], covariance, atol=0.01)
 
 
-def test_without_gaps_both_e_steps_agree(model):
-    leaves = Gaussians(model.weights_, model.means_, model.covariances_)
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_without_gaps_all_e_steps_agree(model, has_gaps):
+    leaves = _density.Whitened.of(
+        Gaussians(model.weights_, model.means_, model.covariances_)
+    )
     weights, partners = np.linspace(1, 2, 900), np.roll(np.arange(3), 1)[:, None]
     step = leaves, np.full(4, 0.1), partners
-    (slow,) = _missing.expectations(WHOLE, weights, np.full(900, -14.0), *step)
+    options = {"has_gaps": has_gaps, "dof": np.inf, "moments": False, "n_jobs": 2}
+    slow = dense_expectation(WHOLE, weights, np.full(900, -14.0), *step, **options)
     fast = _density.expectation(WHOLE, weights, *step, None, -14.0)
     assert fast.outliers > 10
     for ours, theirs in zip(slow, fast, strict=True):
@@ -114,7 +119,7 @@ def test_row_order_repetition_and_pandas_na_change_nothing():
 
 def test_a_constant_or_rare_column_is_filled():
     X = np.c_[
-        np.tile(WHOLE, (6, 1)) + np.arange(5400)[:, None] * 1e-4,
+        make_blobs(5400, 4, random_state=0)[0],
         np.full((5400, 2), np.nan),
     ]
     X[7, 4], X[[1, 3], 5] = 42, [1, 2]

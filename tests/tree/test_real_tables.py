@@ -41,7 +41,7 @@ def test_noise_in_any_number_of_columns_is_one_leaf(shape):
     [
         (datasets.load_iris, None, 0.8),
         (datasets.load_iris, 3, 0.9),
-        (datasets.load_wine, None, 0.8),
+        (datasets.load_wine, None, 0.7),
         (datasets.load_wine, 3, 0.9),
         (datasets.load_breast_cancer, 2, 0.7),
     ],

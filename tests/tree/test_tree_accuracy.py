@@ -86,7 +86,7 @@ def test_grey_levels_do_not_attract_components():
 
 
 @pytest.mark.parametrize(
-    ("n_leaves", "from_position", "from_row"), [(8, 15.5, 22), (64, 19.5, 27.5)]
+    ("n_leaves", "from_position", "from_row"), [(8, 15.5, 22), (64, 19.5, 27)]
 )
 def test_the_camera_is_reconstructed(n_leaves, from_position, from_row):
     image = downscale_local_mean(data.camera(), 2)

@@ -13,7 +13,7 @@ FRAME = pd.DataFrame(X, columns=["x", "y", "grey"])
 
 @pytest.fixture(scope="module")
 def model():
-    return MGMMTree(random_state=0).fit(X)
+    return MGMMTree(backoff=0, random_state=0).fit(X)
 
 
 def test_ancestors_are_the_moments_of_their_leaves(model):

@@ -34,7 +34,7 @@ def fit(X, sample_weight=None, **parameters):
 
 @pytest.fixture(scope="module")
 def model():
-    return fit(X)
+    return fit(X, backoff=0)
 
 
 @parametrize_with_checks([MGMMTree()])
@@ -65,7 +65,7 @@ def test_the_density_is_the_mixture_of_the_attributes(model):
 
 @pytest.mark.parametrize("kind", ["full", "tied", "diag"])
 def test_each_covariance_type_matches_gaussian_mixture(kind):
-    model = fit(X, n_components=5, covariance_type=kind, tol=1e-6)
+    model = fit(X, n_components=5, covariance_type=kind, tol=1e-6, backoff=0)
     peer = GaussianMixture(5, covariance_type=kind, means_init=model.means_, tol=1e-6)
     theirs = peer.fit(X).covariances_
     theirs = theirs[:, None] * np.eye(2) if kind == "diag" else theirs
@@ -147,7 +147,7 @@ def test_a_histogram_gives_its_modes():
     [(1e-4, 0), ([1e8, 1e-8], 0), (1, 1e7), (1e-100, 0), (1e100, 0)],
 )
 def test_units_change_nothing(model, scale, offset):
-    other = fit(X * scale + offset)
+    other = fit(X * scale + offset, backoff=0)
     assert_array_equal(other.labels_, model.labels_)
     shift = np.log(np.broadcast_to(scale, 2)).sum()
     assert other.score(X * scale + offset) + shift == pytest.approx(model.score(X))
@@ -167,7 +167,7 @@ def test_float32_with_a_large_offset_fits_as_float64():
 
 def test_constant_columns_change_nothing(model):
     padded = np.insert(X, [0, 1], [0.1, 1e12], axis=1)
-    other = fit(padded)
+    other = fit(padded, backoff=0)
     assert_array_equal(other.labels_, model.labels_)
     assert_allclose(other.score_samples(padded), model.score_samples(X))
     assert_array_equal(other.sample(9)[0][:, [0, 2]], padded[:9, [0, 2]])

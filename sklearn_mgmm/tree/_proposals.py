@@ -1,0 +1,156 @@
+"""Ways to divide the rows among new leaves, for the search to refine.
+
+Each takes rows without gaps, the best leaves so far, and the settings. It returns None
+if it has nothing to offer.
+"""
+
+from collections.abc import Callable
+from math import ceil, isqrt
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.cluster import kmeans_plusplus
+
+from sklearn_mgmm._gaussian._density import (
+    Whitened,
+    draw_labels,
+    factorize,
+    statistics_by_label,
+)
+from sklearn_mgmm._gaussian._moments import group_rows
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.tree._criteria import component_parameters
+from sklearn_mgmm.tree._growth import grow
+from sklearn_mgmm.tree._settings import Settings
+from sklearn_mgmm.tree._table import Table
+
+# Growth may pass the leaf limit by this share, and at least by this many leaves, so
+# that pruning can mend greedy choices.
+_OVERGROWTH = 0.5
+_SPARE_LEAVES = 4
+_KMEANS_PASSES = 10
+_TIED_PASSES = 20
+
+
+class Division(NamedTuple):
+    """New leaves."""
+
+    statistics: Array  # (n_leaves, d + 1, d + 1)
+    groups: Array  # (n_rows,), a leaf that holds each row, or some of its weight
+
+
+Proposal = Callable[[Table, Whitened, Settings], Division | None]
+
+
+def extend(table: Table, leaves: Whitened, settings: Settings) -> Division:
+    """Grow Wilson's tree below each leaf, for as long as its splits pay."""
+    labels = _draw(table, leaves, settings)
+    most = settings.most_leaves
+    if len(leaves.weights) < most:
+        most += ceil(_OVERGROWTH * most)
+    crisp = not settings.limit_is_default
+    return _grow(table, labels, settings._replace(most_leaves=most), crisp)
+
+
+def split(table: Table, leaves: Whitened, settings: Settings) -> Division:
+    """Split the leaves whether that pays or not, to see past a split that does not."""
+    n_leaves = len(leaves.weights)
+    most = settings.most_leaves
+    size = min(
+        max(2 * n_leaves, n_leaves + _SPARE_LEAVES, settings.least_leaves),
+        most + max(ceil(_OVERGROWTH * most), _SPARE_LEAVES),
+    )
+    forced = settings._replace(least_leaves=size, most_leaves=size)
+    return _grow(table, _draw(table, leaves, settings), forced, crisp=True)
+
+
+def fine_kmeans(table: Table, leaves: Whitened, settings: Settings) -> Division | None:
+    """Cut the rows into many cells, to find clusters on a grid, or inside others."""
+    n_rows, n_features = table.Z.shape
+    affordable = n_rows // (2 * component_parameters(n_features))
+    size = min(isqrt(n_rows), affordable, settings.most_leaves)
+    if size <= len(leaves.weights):
+        return None
+    return _divide(table, _kmeans(_whitened(table), table.weights, size, settings.seed))
+
+
+def given_tree(table: Table, _: Whitened, settings: Settings) -> Division:
+    """Start a given number of groups from Wilson's tree."""
+    grown = _grow(table, np.zeros(len(table.Z), np.intp), settings, crisp=True)
+    return _tied_em(table, grown.groups)
+
+
+def restart(table: Table, leaves: Whitened, settings: Settings) -> Division | None:
+    """Start as many leaves afresh, from k-means."""
+    size = max(len(leaves.weights), settings.least_leaves)
+    if size == 1:
+        return None
+    return _tied_em(table, _kmeans(table.Z, table.weights, size, settings.seed))
+
+
+def given_whitened(table: Table, _: Whitened, settings: Settings) -> Division:
+    """Start a given number from k-means on whitened rows, for long, parallel groups."""
+    labels = _kmeans(
+        _whitened(table), table.weights, settings.most_leaves, settings.seed
+    )
+    return _tied_em(table, labels)
+
+
+def _draw(table: Table, leaves: Whitened, settings: Settings) -> Array:
+    """Draw a leaf for each row, which keeps them Gaussian. Outliers get another."""
+    uniforms = np.random.default_rng(settings.seed).random(len(table.Z))
+    density, labels = draw_labels(table.Z, factorize(leaves), uniforms, table.n_jobs)
+    labels[density < table.background.floor] = len(leaves.weights)
+    return labels
+
+
+def _grow(table: Table, labels: Array, settings: Settings, crisp: bool) -> Division:
+    """Grow a tree from the rows of each label."""
+    roots = [rows for rows in group_rows(labels, labels.max() + 1) if len(rows)]
+    growth = grow(table.Z, table.weights, roots, table.noise, settings, crisp=crisp)
+    return Division(growth.statistics, growth.groups)
+
+
+def _divide(table: Table, labels: Array) -> Division:
+    statistics = statistics_by_label(table.Z, labels, table.weights)
+    return Division(statistics[statistics[:, 0, 0] > 0], labels)
+
+
+def _whitened(table: Table) -> Array:
+    covariance = np.cov(table.Z.T, bias=True) + np.diag(table.noise)
+    values, axes = np.linalg.eigh(covariance)
+    return table.Z @ (axes / np.sqrt(np.maximum(values, 1e-12 * values[-1])))
+
+
+def _kmeans(points: Array, weights: Array, size: int, seed: int) -> Array:
+    """Run a few passes. ``KMeans`` takes longer to set up than these do."""
+    centres, _ = kmeans_plusplus(
+        points, min(size, len(points)), sample_weight=weights, random_state=seed
+    )
+    for _ in range(_KMEANS_PASSES):
+        labels = (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
+        members = (labels == np.unique(labels)[:, None]) * weights
+        centres = members @ points / members.sum(axis=1, keepdims=True)
+    return labels
+
+
+def _tied_em(table: Table, labels: Array) -> Division:
+    """Improve labels by EM with one covariance for all, which is cheap and steady."""
+    Z = table.Z
+    scatter = (Z.T * table.weights) @ Z + np.diag(table.noise * table.weights.sum())
+    scatter += 1e-9 * np.diag(scatter.diagonal())  # more than it loses to rounding
+    shares = (labels == np.unique(labels)[:, None]) * table.weights
+    for _ in range(_TIED_PASSES):
+        counts = shares.sum(axis=1)
+        means = shares @ Z / counts[:, None]
+        covariance = (scatter - (means.T * counts) @ means) / counts.sum()
+        slopes = np.linalg.solve(covariance, means.T).T
+        logits = slopes @ Z.T
+        logits += (np.log(counts) - (slopes * means).sum(axis=1) / 2)[:, None]
+        found = logits.argmax(axis=0)
+        if np.array_equal(found, labels) or len(np.unique(found)) < len(means):
+            break
+        labels = found
+        shares = np.exp(np.maximum(logits - logits.max(axis=0), -40))
+        shares *= table.weights / shares.sum(axis=0)
+    return _divide(table, labels)
