@@ -17,13 +17,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from skimage.color import rgb2gray
 from sklearn.datasets import load_breast_cancer, load_digits, make_blobs
 from sklearn.decomposition import PCA
+from sklearn.ensemble import IsolationForest
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 from sklearn.metrics import adjusted_rand_score as ari
+from sklearn.metrics import roc_auc_score
 from sklearn.mixture import GaussianMixture
-from sklearn.preprocessing import scale
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import StandardScaler, scale
 
-from sklearn_mgmm import MGMMTree
+from sklearn_mgmm import MGMMOutlierDetector, MGMMTree
 from sklearn_mgmm.datasets import load_bsds
 
 SEEDS = range(1000, 1003)
@@ -158,6 +161,34 @@ def broad(data):
         )
 
 
+def anomalies(data):
+    def neighbours(train, test):
+        standard = StandardScaler().fit(train).transform
+        index = NearestNeighbors(n_neighbors=5).fit(standard(train))
+        return -index.kneighbors(None if test is train else standard(test))[0][:, -1]
+
+    def scorer(make):
+        return lambda train, test: make(random_state=0).fit(train).score_samples(test)
+
+    methods = {
+        "`IsolationForest`": scorer(IsolationForest),
+        "Fifth nearest neighbour": neighbours,
+        "`MGMMOutlierDetector`": scorer(MGMMOutlierDetector),
+    }
+    print("| ROC AUC | Fitted to all rows | Fitted to normal rows | Time |")
+    print("|---" * 4 + "|")
+    for name, method in methods.items():
+        results = []
+        for X, y in map(load, sorted(data.glob("tables/anomalies/*.npz"))):
+            X = X.astype(float)
+            normal = (y == 0) & (np.cumsum(y == 0) <= np.sum(y == 0) // 2)
+            for *tables, truth in (X, X, y), (X[normal], X[~normal], y[~normal]):
+                scores, seconds = clocked(method, *tables)
+                results.append((roc_auc_score(truth, -scores), seconds))
+        (both, own), (clean, other) = np.reshape(results, (-1, 2, 2)).mean(axis=0)
+        print(f"| {name} | {both:.3f} | {clean:.3f} | {(own + other) * 500:.0f} ms |")
+
+
 def speed(_):
     print("| Ten skewed blobs, K given | ARI | `GaussianMixture` | Times faster |")
     print("|---" * 4 + "|")
@@ -272,7 +303,16 @@ def streams(_):
 def main():
     parts = {
         part.__name__: part
-        for part in (broad, speed, small, labelled, density, missing, streams)
+        for part in (
+            broad,
+            anomalies,
+            speed,
+            small,
+            labelled,
+            density,
+            missing,
+            streams,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
@@ -280,6 +320,7 @@ def main():
     arguments = parser.parse_args()
     for k in (None, 2):  # Compile.
         MGMMTree(n_components=k).fit([[0, 1], [1, np.nan], [2, 2], [4, 1], [3, 3]])
+    MGMMOutlierDetector().fit(np.eye(40))
     for name in arguments.only:
         parts[name](arguments.data)
         print(flush=True)

@@ -2,6 +2,8 @@
 
 from sklearn_mgmm.cluster import MGMMClustering
 from sklearn_mgmm.features import ImageFeatures, MotionFeatures, StereoFeatures
+from sklearn_mgmm.impute import MGMMImputer
+from sklearn_mgmm.outliers import MGMMOutlierDetector
 from sklearn_mgmm.segmentation import (
     MixtureSegmenter,
     RegionHierarchy,
@@ -16,6 +18,8 @@ __version__ = "0.2.0"
 __all__ = [
     "ImageFeatures",
     "MGMMClustering",
+    "MGMMImputer",
+    "MGMMOutlierDetector",
     "MGMMTree",
     "MixtureSegmenter",
     "MotionFeatures",

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
+from sklearn_mgmm._frames import as_numbers
 from sklearn_mgmm._runtime import Array
 
 # Sums of squares overflow long before a weight does, and no count comes near this.
@@ -69,9 +70,10 @@ def column_indices(
 
 def check_table(X: ArrayLike, **options: Any) -> Array:
     """Return a table of floats, with NaN for a missing value. float32 is not copied."""
-    dtypes = [np.float64, np.float32]
+    options.setdefault("ensure_all_finite", "allow-nan")
+    numbers = as_numbers(plain_array(X))
     return check_array(
-        X, dtype=dtypes, ensure_all_finite="allow-nan", input_name="X", **options
+        numbers, dtype=[np.float64, np.float32], input_name="X", **options
     )
 
 

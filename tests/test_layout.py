@@ -13,13 +13,14 @@ LAYERS = [
     {"__init__", "plot", "motion"},
     {"segmentation", "cluster"},
     {"_pipeline"},
-    {"spatial"},
+    {"spatial", "impute", "outliers"},
     {"tree", "features"},
     {"metrics", "io", "datasets"},
     {"_image"},
     {"_migrations"},
     {"_gaussian", "_grid"},
     {"_simd", "_validation"},
+    {"_frames"},
     {"_runtime"},
 ]
 RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
@@ -48,6 +49,9 @@ def test_imports_go_one_way():
     ("name", "module"),
     [
         ("ImageFeatures", "features._image_features"),
+        ("MGMMClustering", "cluster._estimator"),
+        ("MGMMImputer", "impute"),
+        ("MGMMOutlierDetector", "outliers._estimator"),
         ("MGMMTree", "tree._estimator"),
         ("MixtureSegmenter", "segmentation._mixture_segmenter"),
         ("MotionFeatures", "features._pair_features"),

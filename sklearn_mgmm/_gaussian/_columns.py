@@ -134,7 +134,7 @@ def cap_variances(columns: Columns) -> Columns:
     )
 
 
-def check_width(n_columns: int, limit: int = MAX_COLUMNS) -> None:
+def check_width(n_columns: int, limit: int) -> None:
     """Refuse a table with too many columns."""
     if n_columns > limit:
         raise ValueError(
@@ -143,9 +143,9 @@ def check_width(n_columns: int, limit: int = MAX_COLUMNS) -> None:
         )
 
 
-def column_extent(low: Array, high: Array) -> Array:
+def column_extent(low: Array, high: Array, max_columns: int = MAX_COLUMNS) -> Array:
     """Return ``high - low``, refusing tables that a covariance cannot describe."""
-    check_width(len(low))
+    check_width(len(low), max_columns)
     with np.errstate(over="ignore"):
         extent = np.subtract(high, low, dtype=np.float64)
     bad = (extent > MAX_SPREAD) | ((extent > 0) & (extent < 1 / MAX_SPREAD))

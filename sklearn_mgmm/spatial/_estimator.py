@@ -21,7 +21,7 @@ from sklearn_mgmm._migrations import (
     spatial_from_format_2,
 )
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
-from sklearn_mgmm._validation import check_weights, plain_array
+from sklearn_mgmm._validation import check_table, check_weights
 from sklearn_mgmm.spatial import _input, _maps
 from sklearn_mgmm.spatial._classes import Posterior
 from sklearn_mgmm.spatial._features import Projection
@@ -32,8 +32,6 @@ from sklearn_mgmm.spatial._map_em import Prior
 from sklearn_mgmm.spatial._potts import reach
 from sklearn_mgmm.spatial._predict import Model, Predictor, Rows
 from sklearn_mgmm.spatial._shading import MAX_DEGREE, USUAL_DEGREE, Shading
-
-_DTYPES = [np.float64, np.float32]
 
 
 class StudentTSVGMM(DensityMixin, Versioned):
@@ -246,7 +244,7 @@ n_features_in - n_axes)
         """
         self._validate_params()
         self._check_algorithm(seeds)
-        table = validate_data(self, plain_array(X), dtype=_DTYPES)
+        table = self._read(X, reset=True)
         options = self._options()
         _input.check_size(len(table), options.n_components or options.max_components)
         names = getattr(self, "feature_names_in_", None)
@@ -660,9 +658,14 @@ n_features_in - n_axes)
         owners = np.searchsorted(self.classes_, self.component_labels_)
         return Posterior(rows.values, rows.proportions, classes, owners, self.n_jobs)
 
+    def _read(self, X: ArrayLike, *, reset: bool) -> Array:
+        table = check_table(X, ensure_all_finite=True, estimator=self)
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return table
+
     def _check_rows(self, X: ArrayLike) -> Array:
         check_is_fitted(self)
-        table = validate_data(self, plain_array(X), dtype=_DTYPES, reset=False)
+        table = self._read(X, reset=False)
         if len(self.coords_):
             _input.check_size(len(table), self.n_components_)
         return table

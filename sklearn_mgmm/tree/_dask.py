@@ -15,7 +15,6 @@ from sklearn_mgmm._validation import (
     check_table,
     check_weight_values,
     check_weights,
-    plain_array,
 )
 from sklearn_mgmm.tree._fitting import Fit, Prepared, finish, fit_prepared, prepare
 from sklearn_mgmm.tree._refinement import Refiner
@@ -39,9 +38,20 @@ def by_rows(X: Any) -> tuple[DaskArray, Any]:
     """Return X in chunks of whole rows, and an empty frame if it has column names."""
     if X.ndim != 2:
         raise ValueError(f"Expected a 2D array, got a Dask array of shape {X.shape}.")
-    rows = _as_array(X)
+    if hasattr(X, "columns"):
+        header = X.head(0)
+        rows = X.map_partitions(_numeric_frame, meta=_numeric_frame(header))
+    else:
+        header = None
+        rows = X
+    rows = _as_array(rows)
     rows = rows if rows.numblocks[1] == 1 else rows.rechunk({0: "auto", 1: -1})
-    return rows, X.head(0) if hasattr(X, "columns") else rows
+    return rows, rows if header is None else header
+
+
+def _numeric_frame(frame: Any) -> Any:
+    values = check_table(frame, ensure_min_samples=0)
+    return type(frame)(values, frame.index, dtype=float)
 
 
 def _as_array(X: Any) -> DaskArray:
@@ -52,7 +62,7 @@ def _as_array(X: Any) -> DaskArray:
 
 
 def _checked(chunk: Array) -> Array:
-    return check_table(plain_array(chunk), ensure_min_samples=0)
+    return check_table(chunk, ensure_min_samples=0)
 
 
 def map_chunks(

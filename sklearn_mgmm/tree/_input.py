@@ -6,32 +6,37 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from sklearn_mgmm._gaussian._columns import check_width
+from sklearn_mgmm._gaussian._columns import MAX_COLUMNS, check_width
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._validation import check_table, plain_array
+from sklearn_mgmm._validation import check_table
 from sklearn_mgmm.tree import _dask
 
 
-def check_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Any:
+def check_rows(
+    estimator: BaseEstimator, X: Any, *, reset: bool, max_columns: int = MAX_COLUMNS
+) -> Any:
     """Return X as floats, or as a Dask array whose chunks are checked when read."""
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:  # before any copy is made
-        check_width(shape[1])
+        check_width(shape[1], max_columns)
     if _dask.is_dask(X):
         rows, header = _dask.by_rows(X)
     else:
-        rows, header = check_table(plain_array(X), estimator=estimator), X
+        rows = check_table(X, estimator=estimator)
+        header = X
     validate_data(estimator, header, reset=reset, skip_check_array=True)
     return rows
 
 
-def check_in_memory(estimator: BaseEstimator, X: Any, *, reset: bool) -> Array:
+def check_in_memory(
+    estimator: BaseEstimator, X: Any, *, reset: bool, max_columns: int = MAX_COLUMNS
+) -> Array:
     """Return X as floats, for a method that is not lazy."""
     if _dask.is_dask(X):
         raise ValueError(
             "This method takes rows in memory. Pass Dask's blocks one at a time."
         )
-    return check_rows(estimator, X, reset=reset)
+    return check_rows(estimator, X, reset=reset, max_columns=max_columns)
 
 
 def map_rows(

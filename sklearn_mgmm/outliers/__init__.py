@@ -1,0 +1,5 @@
+"""Finding the odd rows of a table."""
+
+from sklearn_mgmm.outliers._estimator import MGMMOutlierDetector
+
+__all__ = ["MGMMOutlierDetector"]

@@ -1,0 +1,220 @@
+"""The MGMMOutlierDetector estimator."""
+
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.stats import chi2
+from sklearn.base import OutlierMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_mgmm._gaussian._columns import column_extent, describe_columns
+from sklearn_mgmm._migrations import Versioned
+from sklearn_mgmm._runtime import BLOCK_VALUES, Array, RandomState, blocks, draw_seed
+from sklearn_mgmm.outliers._member import Member, fit_member
+from sklearn_mgmm.tree import MGMMTree
+from sklearn_mgmm.tree._input import check_in_memory
+
+MAX_COLUMNS = 4096
+# Each tree leaves out one fold of a sample of this many rows.
+_N_TREES = 2
+_SAMPLE_ROWS = 4096
+# Beyond about this many spreads, values count by their logarithm.
+_LINEAR_RANGE = 4.0
+# The share of a clean Gaussian table that contamination="auto" aims to flag.
+_FALSE_ALARMS = 0.005
+
+
+class MGMMOutlierDetector(OutlierMixin, Versioned):
+    """Score each row by its density at all the resolutions of two small trees.
+
+    A fine mixture gives a tight group of anomalies a leaf of its own, and then calls
+    them the most normal of rows. The coarser levels do not. Rows may have missing
+    values, and no scaler is needed.
+
+    Parameters
+    ----------
+    contamination : "auto" or float, default="auto"
+        The share of the training rows to flag, at most 0.5. ``"auto"`` flags the rows
+        that score far below the bulk: under 1% of a clean Gaussian table.
+    n_jobs : int, optional
+        The number of threads that score rows; -1 is all. It does not change the result.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the samples and the trees. Pass an int for the same fit each time.
+
+    Attributes
+    ----------
+    offset_ : float
+        The score below which a row is an outlier.
+    center_, scale_ : ndarray of shape (n_features,)
+        The median and the robust spread of each column.
+    n_features_in_ : int
+        The number of columns, at most 4,096.
+    feature_names_in_ : ndarray of shape (n_features,)
+        The column names, if X had any.
+
+    See Also
+    --------
+    sklearn.ensemble.IsolationForest : Scores rows by how soon random cuts isolate them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_mgmm import MGMMOutlierDetector
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> X[:2, 0] = -999
+    >>> MGMMOutlierDetector(random_state=0).fit_predict(X)[:4]
+    array([-1, -1,  1,  1])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "contamination": [StrOptions({"auto"}), Interval(Real, 0, 0.5, closed="right")],
+        "n_jobs": MGMMTree._parameter_constraints["n_jobs"],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        *,
+        contamination: float | str = "auto",
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+    ) -> None:
+        self.contamination = contamination
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Grow the trees on a sample of the rows, and set the threshold.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            At least two rows, with NaN where a value is missing. They may include
+            the anomalies, or be normal rows alone.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : MGMMOutlierDetector
+            The fitted detector.
+        """
+        self._validate_params()
+        rows = check_in_memory(self, X, reset=True, max_columns=MAX_COLUMNS)
+        if len(rows) < _N_TREES:
+            raise ValueError(f"X needs {_N_TREES} rows, but has n_samples={len(rows)}.")
+        rng = np.random.default_rng(draw_seed(self.random_state))
+        sample = rows[
+            rng.choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False)
+        ]
+        low = np.fmin.reduce(sample)
+        extent = column_extent(low, np.fmax.reduce(sample), MAX_COLUMNS)
+        self.center_, scale, _ = describe_columns(sample, np.nan_to_num(extent))
+        # A row that leaves a constant is odd. A column with no values says nothing.
+        self.scale_ = np.where(
+            scale > 0, scale, 1e-6 * np.maximum(abs(self.center_), 1)
+        )
+        self.scale_[np.isnan(low)] = np.inf
+
+        Z = self._standardize(sample)
+        folds = np.arange(len(Z)) % _N_TREES
+        members = [fit_member(Z[folds != fold], rng) for fold in range(_N_TREES)]
+        self._members = [member._asdict() for member in members]
+        if self.contamination == "auto":
+            held_out = [
+                member.score_samples(Z[folds == fold], self.n_jobs)
+                for fold, member in enumerate(members)
+            ]
+            self.offset_ = _fence(
+                np.concatenate(held_out), members[0].tree.n_features_in_
+            )
+        else:
+            self.offset_ = float(
+                np.quantile(self._scores(rows), float(self.contamination))
+            )
+        return self
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """Return how normal each row is. The lower, the odder.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            Means of log-densities, in nats, of the standardised rows.
+        """
+        check_is_fitted(self, "offset_")
+        return self._scores(
+            check_in_memory(self, X, reset=False, max_columns=MAX_COLUMNS)
+        )
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """Return :meth:`score_samples` less ``offset_``.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        decisions : ndarray of shape (n_samples,)
+            Negative for an outlier.
+        """
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Tell the outliers from the other rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            -1 for an outlier, and 1 for any other row.
+        """
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _standardize(self, rows: Array) -> Array:
+        """Compress the tails too, so that one wild value cannot swamp a tree."""
+        with np.errstate(over="ignore"):
+            Z = (rows - self.center_) / (_LINEAR_RANGE * self.scale_)
+        return _LINEAR_RANGE * np.arcsinh(Z.clip(-1e300, 1e300, out=Z), out=Z)
+
+    def _scores(self, rows: Array) -> Array:
+        members = [Member(**member) for member in self._members]
+        scores = np.zeros(len(rows))
+        for block in blocks(len(rows), BLOCK_VALUES // rows.shape[1]):
+            Z = self._standardize(rows[block])
+            for member in members:
+                scores[block] += member.score_samples(Z, self.n_jobs) / len(members)
+        return scores
+
+
+def _fence(scores: Array, n_dimensions: int) -> float:
+    """Extrapolate from the bulk of the scores, as if they were a Gaussian's."""
+    low, median, high = np.quantile(scores, [0.25, 0.5, 0.75])
+    near, middle, far, fence = chi2.ppf(
+        [0.25, 0.5, 0.75, 1 - _FALSE_ALARMS], n_dimensions
+    )
+    # A Gaussian's log-density is minus half a χ² variable. Ties may spread less.
+    stretch = max((high - low) / (far - near), 1 / 2)
+    return float(
+        max(median - stretch * (fence - middle), np.quantile(scores, _FALSE_ALARMS))
+    )
