@@ -68,7 +68,7 @@ def fine_kmeans(table: Table, leaves: Whitened, settings: Settings) -> Division 
     """Cut the rows into many cells, to find clusters on a grid, or inside others."""
     n_rows, n_features = table.Z.shape
     affordable = n_rows // (2 * component_parameters(n_features))
-    size = min(isqrt(n_rows), affordable, settings.most_leaves)
+    size = min(isqrt(2 * n_rows), affordable, settings.most_leaves)
     if size <= len(leaves.weights):
         return None
     return _divide(table, _kmeans(_whitened(table), table.weights, size, settings.seed))

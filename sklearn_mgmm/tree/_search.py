@@ -28,6 +28,8 @@ from sklearn_mgmm.tree._table import Table
 _FIRST_ROWS = 8192
 _ROWS_PER_LEAF = 400
 _GROWTH = 8
+# A sample is taken only if the table is this many times as large.
+_LEAST_SAVING = 3
 # The leaves are split again while a round gains this many nats for each row and each
 # parameter of a leaf, which is in proportion to what a round costs.
 _LEAST_GAIN = 2e-3
@@ -79,12 +81,9 @@ def search(table: Table, refiner: Refiner) -> Found:
 def _samples(table: Table, n_leaves: int) -> Iterator[Table]:
     """Yield ever larger samples, and last the table itself."""
     size = max(_FIRST_ROWS, _ROWS_PER_LEAF * n_leaves)
-    if size < len(table.Z):
+    while _LEAST_SAVING * size < len(table.Z):
         yield table.sample(size)
-    # A sample of over half the rows would save little.
-    while 2 * size * _GROWTH < len(table.Z):
         size *= _GROWTH
-        yield table.sample(size)
     yield table
 
 

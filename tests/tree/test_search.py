@@ -28,8 +28,8 @@ def three(n_rows, dof=None, seed=0):
     return 8 * np.eye(3, 2)[y] + noise, y
 
 
-# A first sample starts past 8,192 rows, and a second past 131,072.
-@pytest.mark.parametrize("n_rows", [8192, 8193, 131_072, 131_073])
+# A first sample starts past 24,576 rows, and a second past 196,608.
+@pytest.mark.parametrize("n_rows", [24_576, 24_577, 196_608, 196_609])
 def test_nothing_changes_where_a_sample_starts(n_rows):
     X, y = three(n_rows)
     assert ari(y, fit(X).labels_) > 0.99
@@ -37,7 +37,7 @@ def test_nothing_changes_where_a_sample_starts(n_rows):
     assert ari(y, fit(X, n_components=3).labels_) > 0.88
 
 
-@pytest.mark.parametrize("n_rows", [10_000, 10_001])
+@pytest.mark.parametrize("n_rows", [30_000, 30_001])
 def test_nothing_changes_where_the_sample_of_a_limit_starts(n_rows):
     X = np.random.default_rng(0).normal(size=(n_rows, 2))
     y = np.arange(n_rows) % 25
