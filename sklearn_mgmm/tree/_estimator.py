@@ -54,7 +54,7 @@ class MGMMTree(DensityMixin, Versioned):
         ``"auto"`` learns how far the leaves are alike, anywhere between those.
     split_penalty : float, default=1.0
         Wilson's λ. Larger values give fewer leaves. At 1, a Gaussian is not split. A
-        photograph has hundreds of leaves at 1; try 10 or 100 there.
+        photograph has a thousand leaves at 1; try 10 or 100 there.
     criterion : {"mic", "bayes_factor", "aic"}, default="mic"
         What a split gains and costs. Wilson's Minimum Information Criterion, ``"mic"``,
         weighs the likelihood against the information learnt about the parameters.
