@@ -22,7 +22,7 @@ def as_numbers(X: Any) -> Any:
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         return _nanoseconds(X)
     if hasattr(X, "get_columns"):
-        if all(dtype.is_integer() or dtype.is_float() for dtype in X.dtypes):
+        if all(dtype.is_float() for dtype in X.dtypes):
             return X
         columns = X.get_columns()
     elif hasattr(X, "iloc") and X.ndim == 2:
@@ -54,9 +54,15 @@ def _column_values(column: Any) -> Array | None:
     """Return a column as floats with NaN for a gap, or None if it holds no numbers."""
     if any(word in str(column.dtype).lower() for word in _CATEGORY_WORDS):
         return None
-    is_pandas = hasattr(column, "isna")
-    known = ~np.asarray(column.isna() if is_pandas else column.is_null())
-    values = np.asarray(column.dropna().values if is_pandas else column.drop_nulls())
+    if hasattr(column, "isna"):
+        known = ~np.asarray(column.isna())
+        values = _from_pandas(column.dropna())
+    else:
+        known = ~np.asarray(column.is_null())
+        present = column.drop_nulls()
+        values = np.asarray(
+            present.cast(float) if column.dtype.is_numeric() else present
+        )
     if values.dtype == object:
         values = _from_objects(values)
     if values.dtype.kind not in "biufmM":
@@ -64,6 +70,15 @@ def _column_values(column: Any) -> Array | None:
     floats = np.full(len(known), np.nan)
     floats[known] = _nanoseconds(values) if values.dtype.kind in "mM" else values
     return floats
+
+
+def _from_pandas(column: Any) -> Array:
+    """Return the values, with times in UTC, and a period as its start."""
+    if getattr(column.dtype, "tz", None) is not None:
+        column = column.dt.tz_convert(None)
+    elif str(column.dtype).startswith("period"):
+        column = column.dt.to_timestamp()
+    return column.to_numpy()
 
 
 def _from_objects(values: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils._param_validation import MissingValues
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mgmm._migrations import Versioned
@@ -26,7 +27,7 @@ class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):
 
     Parameters
     ----------
-    missing_values : float, default=nan
+    missing_values : float, None or pandas.NA, default=nan
         A value that marks a gap, such as -999. NaN, NaT and pandas' NA always do.
     sample_posterior : bool, default=False
         Whether each call draws the values afresh from their distribution given the
@@ -74,7 +75,7 @@ class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "missing_values": [Real],
+        "missing_values": [MissingValues(numeric_only=True), None],
         "sample_posterior": ["boolean"],
         "add_indicator": ["boolean"],
         "keep_empty_features": ["boolean"],
@@ -87,7 +88,7 @@ class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):
     def __init__(
         self,
         *,
-        missing_values: float = np.nan,
+        missing_values: Any = np.nan,
         sample_posterior: bool = False,
         add_indicator: bool = False,
         keep_empty_features: bool = False,
@@ -205,4 +206,6 @@ class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):
 
     def _read(self, X: ArrayLike, *, reset: bool) -> Array:
         rows = check_in_memory(self, X, reset=reset)
+        if not isinstance(self.missing_values, Real):  # These are NaN by now.
+            return rows
         return np.where(rows == self.missing_values, rows.dtype.type(np.nan), rows)

@@ -74,6 +74,7 @@ DATES = pd.Series(pd.to_datetime(["1970-01-03", None]))
         DATES.astype("datetime64[s]"),
         DATES.astype("datetime64[ns]"),
         DATES.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+        DATES.dt.to_period("D"),
         DATES - pd.Timestamp(0),
         pd.Series([date(1970, 1, 3), None]),
         pd.Series([Decimal(2 * int(DAY)), None]),
@@ -81,9 +82,11 @@ DATES = pd.Series(pd.to_datetime(["1970-01-03", None]))
         pl.Series([date(1970, 1, 3), None]),
         pl.Series([date(1970, 1, 3), None]).cast(pl.Datetime("ms", "UTC")),
         pl.Series([2 * 86_400_000, None]).cast(pl.Duration("ms")),
+        pl.Series([2 * int(DAY), None], dtype=pl.Int128),
         pl.Series([Decimal(2 * int(DAY)), None]),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_times_are_nanoseconds_and_a_gap_is_missing(column):
     library = pd if isinstance(column, pd.Series) else pl
     frame = library.DataFrame({"flag": [True, False], "when": column})
@@ -106,3 +109,13 @@ def test_dates_with_gaps_fit_alike_in_memory_and_on_dask():
     assert abs(filled - when[:3]).max() < pd.Timedelta(days=1)
     with pytest.raises(ValueError, match="'housing'"):
         MGMMTree().fit(dd.from_pandas(frame.assign(housing=WORDS), npartitions=2))
+
+
+@pytest.mark.parametrize("name", NAMES[:4])
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_table_of_tick_boxes_fits(name, first):
+    X = np.where(np.random.default_rng(0).random((60, 3)) < 0.25, np.nan, 1)
+    X[0, 0] = first
+    model = getattr(sklearn_mgmm, name)(random_state=0).fit(X)
+    results = model.transform(X) if name == "MGMMImputer" else model.predict(X)
+    assert np.isfinite(results).all()

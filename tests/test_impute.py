@@ -97,6 +97,12 @@ def test_another_value_may_mark_the_gaps():
     assert_allclose(coded.fit_transform(np.nan_to_num(GAPPY, nan=-999)), expected)
 
 
+@pytest.mark.parametrize("marker", [None, pd.NA])
+def test_the_markers_of_pandas_may_be_named(marker):
+    frame = pd.DataFrame({"a": pd.array([2, 2, None], "Int64"), "b": [1.0, 2, 3]})
+    assert MGMMImputer(missing_values=marker).fit_transform(frame)[2, 0] == 2
+
+
 def test_it_is_a_step_of_a_pipeline():
     pipe = make_pipeline(MGMMImputer(random_state=0), LinearRegression())
     assert (

@@ -90,6 +90,15 @@ def test_gaps_make_a_row_no_odder(n_columns):
     assert auc(X, 300) == pytest.approx(0.5, abs=0.15)
 
 
+@pytest.mark.parametrize("make", [normal, factors])
+@pytest.mark.parametrize("n_columns", [10, 41, 150])
+@pytest.mark.parametrize("missing", [0.3, 0.8, 1])
+def test_new_rows_are_not_flagged_for_their_gaps(make, n_columns, missing):
+    fitted, new = np.split(make(1500, n_columns), [1000])
+    new[np.random.default_rng(5).random(new.shape) < missing] = np.nan
+    assert np.mean(fit(fitted).predict(new) < 0) < 0.02
+
+
 @pytest.mark.parametrize("n_columns", [3, 60])
 def test_units_change_nothing(n_columns):
     X = normal(400, n_columns)

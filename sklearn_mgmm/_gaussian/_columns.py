@@ -139,7 +139,7 @@ def check_width(n_columns: int, limit: int) -> None:
     if n_columns > limit:
         raise ValueError(
             f"X has {n_columns:,} columns, and the limit is {limit:,}. "
-            "Reduce them first, for example with PCA."
+            "Select some of them, or reduce them with PCA."
         )
 
 

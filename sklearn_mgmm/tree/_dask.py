@@ -165,7 +165,7 @@ def fit_chunks(X: DaskArray, sample_weight: Any, settings: Settings) -> Fit:
     if rate == 1 or not settings.refine:
         return fit_prepared(prepared, settings)[0]
     table = prepared.table
-    refiner = Refiner(table.noise, settings.for_rows(len(table.Z)))
+    refiner = Refiner(table.noise, settings.for_rows(table.n_distinct))
     mixture = search(table, refiner).mixture
     # The tasks need only the sample's description, so its rows are not sent.
     none = np.empty(0, np.intp)

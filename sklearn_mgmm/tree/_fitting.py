@@ -103,7 +103,7 @@ def fit_prepared(prepared: Prepared, settings: Settings) -> tuple[Fit, Array]:
     """Fit distinct rows. Also return a group of similar rows for each."""
     table = prepared.table
     Z = table.Z
-    settings = settings.for_rows(len(Z))
+    settings = settings.for_rows(table.n_distinct)
     if settings.refine or len(table.gappy):
         refiner = Refiner(table.noise, settings._replace(refine=True))
         mixture, groups = search(table, refiner)

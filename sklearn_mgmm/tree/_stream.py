@@ -61,7 +61,7 @@ def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit
 
     missing = max(settings.least_leaves - len(earlier) + 1, 1)
     alone = settings._replace(least_leaves=missing, n_components=None)
-    searcher = Refiner(table.noise, alone.for_rows(len(table.Z)))
+    searcher = Refiner(table.noise, alone.for_rows(table.n_distinct))
     added = searcher.as_gaussians(table, search(table, searcher).mixture).statistics
     refiner = Refiner(table.noise, settings)
     refiner.n_passes = searcher.n_passes

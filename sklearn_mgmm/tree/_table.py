@@ -51,7 +51,9 @@ class Background(NamedTuple):
         """Span columns of that extent, for a table of ``total`` rows."""
         keep = columns.varying
         # As dense as the peak of a Gaussian whose standard deviation is the extent.
-        widths = np.sqrt(2 * np.pi) * extent[keep] / columns.scale[keep]
+        # That is never within the measurement error, or every row would be an outlier.
+        spans = np.maximum(extent, 3 * np.sqrt(columns.variance))
+        widths = np.sqrt(2 * np.pi) * spans[keep] / columns.scale[keep]
         return cls(np.log(_BACKGROUND_ROWS / total), np.log(widths))
 
     @property
@@ -69,6 +71,11 @@ class Table:
     noise: Array  # (d,), the measurement variances
     background: Background
     n_jobs: int | None
+
+    @property
+    def n_distinct(self) -> int:
+        """The number of rows, unless they differ only in their gaps."""
+        return len(self.Z) if self.Z.shape[1] else 1
 
     @cached_property
     def gappy(self) -> Array:

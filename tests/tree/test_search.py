@@ -157,3 +157,8 @@ def test_each_imputation_is_drawn_afresh():
     first, second = (model.impute(X, draw=True) for _ in range(2))
     assert (first != second)[::4, 1].all()
     assert_allclose(*(model.impute(X, draw=True, random_state=1) for _ in range(2)))
+
+
+def test_a_measurement_error_beyond_the_range_makes_no_outliers():
+    model = fit(three(90)[0], measurement_variance=1e9)
+    assert model.outlier_weight_ == 0
