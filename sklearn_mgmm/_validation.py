@@ -70,10 +70,13 @@ def column_indices(
 
 def check_table(X: ArrayLike, **options: Any) -> Array:
     """Return a table of floats, with NaN for a missing value. float32 is not copied."""
-    options.setdefault("ensure_all_finite", "allow-nan")
     numbers = as_numbers(plain_array(X))
     return check_array(
-        numbers, dtype=[np.float64, np.float32], input_name="X", **options
+        numbers,
+        dtype=[np.float64, np.float32],
+        ensure_all_finite="allow-nan",
+        input_name="X",
+        **options,
     )
 
 

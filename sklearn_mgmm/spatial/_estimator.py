@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_scalar
+from sklearn.utils import assert_all_finite, check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -659,8 +659,9 @@ n_features_in - n_axes)
         return Posterior(rows.values, rows.proportions, classes, owners, self.n_jobs)
 
     def _read(self, X: ArrayLike, *, reset: bool) -> Array:
-        table = check_table(X, ensure_all_finite=True, estimator=self)
+        table = check_table(X, estimator=self)
         validate_data(self, X, reset=reset, skip_check_array=True)
+        assert_all_finite(table, input_name="X")
         return table
 
     def _check_rows(self, X: ArrayLike) -> Array:

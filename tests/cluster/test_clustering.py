@@ -66,7 +66,7 @@ def tables():
 @pytest.mark.parametrize("name", tables())
 def test_clusters_of_any_shape_are_found(name):
     X, y = tables()[name]
-    fits = [MGMMClustering(random_state=seed).fit_predict(X) for seed in range(3)]
+    fits = [MGMMClustering(random_state=seed).fit_predict(X) for seed in range(5)]
     assert np.median([ari(y, labels) for labels in fits]) > 0.95
 
 
