@@ -412,8 +412,8 @@ def test_to_image_loses_nothing_silently(fitted):
             model.to_image(values)
 
 
-@pytest.mark.parametrize("gap", [0, 2.0, 2.4, 2.8, 4.0])
-def test_the_classes_of_a_table_are_counted_by_bic(gap):
+@pytest.mark.parametrize("gap", [0, 2.0, 2.4, 3.0, 4.0])
+def test_the_classes_of_a_table_are_as_many_as_bic_counts(gap):
     half = stats.norm.ppf((np.arange(100) + 0.5) / 100)
     X = np.r_[half, half + gap][:, None]
     bic = [GaussianMixture(k, random_state=0).fit(X).bic(X) for k in (1, 2, 3)]
