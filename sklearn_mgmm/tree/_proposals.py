@@ -9,6 +9,7 @@ from math import ceil, isqrt
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.vq import vq
 from sklearn.cluster import kmeans_plusplus
 
 from sklearn_mgmm._gaussian._density import (
@@ -28,6 +29,9 @@ from sklearn_mgmm.tree._table import Table
 # that pruning can mend greedy choices.
 _OVERGROWTH = 0.5
 _SPARE_LEAVES = 4
+# k-means and tied EM see a sample of this many rows, or this many for each leaf.
+_KMEANS_ROWS = 4096
+_KMEANS_ROWS_PER_LEAF = 10
 _KMEANS_PASSES = 10
 _TIED_PASSES = 20
 
@@ -36,7 +40,7 @@ class Division(NamedTuple):
     """New leaves."""
 
     statistics: Array  # (n_leaves, d + 1, d + 1)
-    groups: Array  # (n_rows,), a leaf that holds each row, or some of its weight
+    groups: Array  # (n_rows,), equal for rows that lie near each other
 
 
 Proposal = Callable[[Table, Whitened, Settings], Division | None]
@@ -66,18 +70,21 @@ def split(table: Table, leaves: Whitened, settings: Settings) -> Division:
 
 def fine_kmeans(table: Table, leaves: Whitened, settings: Settings) -> Division | None:
     """Cut the rows into many cells, to find clusters on a grid, or inside others."""
-    n_rows, n_features = table.Z.shape
+    sample = table.sample(_KMEANS_ROWS)
+    n_rows, n_features = sample.Z.shape
     affordable = n_rows // (2 * component_parameters(n_features))
-    size = min(isqrt(2 * n_rows), affordable, settings.most_leaves)
+    size = min(2 * isqrt(n_rows), affordable, settings.most_leaves)
     if size <= len(leaves.weights):
         return None
-    return _divide(table, _kmeans(_whitened(table), table.weights, size, settings.seed))
+    labels = _kmeans(_whitened(sample), sample.weights, size, settings.seed)
+    return _divide(table, sample, labels)
 
 
 def given_tree(table: Table, _: Whitened, settings: Settings) -> Division:
     """Start a given number of groups from Wilson's tree."""
-    grown = _grow(table, np.zeros(len(table.Z), np.intp), settings, crisp=True)
-    return _tied_em(table, grown.groups)
+    sample = _sample(table, settings.most_leaves)
+    grown = _grow(sample, np.zeros(len(sample.Z), np.intp), settings, crisp=True)
+    return _divide(table, sample, _tied_em(sample, grown.groups))
 
 
 def restart(table: Table, leaves: Whitened, settings: Settings) -> Division | None:
@@ -85,15 +92,17 @@ def restart(table: Table, leaves: Whitened, settings: Settings) -> Division | No
     size = max(len(leaves.weights), settings.least_leaves)
     if size == 1:
         return None
-    return _tied_em(table, _kmeans(table.Z, table.weights, size, settings.seed))
+    sample = _sample(table, size)
+    labels = _kmeans(sample.Z, sample.weights, size, settings.seed)
+    return _divide(table, sample, _tied_em(sample, labels))
 
 
 def given_whitened(table: Table, _: Whitened, settings: Settings) -> Division:
     """Start a given number from k-means on whitened rows, for long, parallel groups."""
-    labels = _kmeans(
-        _whitened(table), table.weights, settings.most_leaves, settings.seed
-    )
-    return _tied_em(table, labels)
+    size = settings.most_leaves
+    sample = _sample(table, size)
+    labels = _kmeans(_whitened(sample), sample.weights, size, settings.seed)
+    return _divide(table, sample, _tied_em(sample, labels))
 
 
 def _draw(table: Table, leaves: Whitened, settings: Settings) -> Array:
@@ -111,9 +120,16 @@ def _grow(table: Table, labels: Array, settings: Settings, crisp: bool) -> Divis
     return Division(growth.statistics, growth.groups)
 
 
-def _divide(table: Table, labels: Array) -> Division:
-    statistics = statistics_by_label(table.Z, labels, table.weights)
-    return Division(statistics[statistics[:, 0, 0] > 0], labels)
+def _sample(table: Table, n_leaves: int) -> Table:
+    return table.sample(max(_KMEANS_ROWS, _KMEANS_ROWS_PER_LEAF * n_leaves))
+
+
+def _divide(table: Table, sample: Table, labels: Array) -> Division:
+    """Make leaves from the labels of a sample, and group all rows by their means."""
+    statistics = statistics_by_label(sample.Z, labels, sample.weights)
+    statistics = statistics[statistics[:, 0, 0] > 0]
+    means = statistics[:, 0, 1:] / statistics[:, 0, :1]
+    return Division(statistics, vq(table.Z, means)[0])
 
 
 def _whitened(table: Table) -> Array:
@@ -128,13 +144,13 @@ def _kmeans(points: Array, weights: Array, size: int, seed: int) -> Array:
         points, min(size, len(points)), sample_weight=weights, random_state=seed
     )
     for _ in range(_KMEANS_PASSES):
-        labels = (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
+        labels, _ = vq(points, centres)
         members = (labels == np.unique(labels)[:, None]) * weights
         centres = members @ points / members.sum(axis=1, keepdims=True)
     return labels
 
 
-def _tied_em(table: Table, labels: Array) -> Division:
+def _tied_em(table: Table, labels: Array) -> Array:
     """Improve labels by EM with one covariance for all, which is cheap and steady."""
     Z = table.Z
     scatter = (Z.T * table.weights) @ Z + np.diag(table.noise * table.weights.sum())
@@ -153,4 +169,4 @@ def _tied_em(table: Table, labels: Array) -> Division:
         labels = found
         shares = np.exp(np.maximum(logits - logits.max(axis=0), -40))
         shares *= table.weights / shares.sum(axis=0)
-    return _divide(table, labels)
+    return labels

@@ -21,12 +21,14 @@ from sklearn_mgmm.tree import _proposals
 from sklearn_mgmm.tree._criteria import component_parameters
 from sklearn_mgmm.tree._proposals import Proposal, extend, split
 from sklearn_mgmm.tree._refinement import LEAST_ROWS, Mixture, Refiner
+from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Table
 
-# The first sample has this many rows, or this many for each leaf of a set limit. Each
-# later one is this many times as large.
+# The first sample has this many rows, or enough for each leaf of a set limit. A given
+# number of groups gets fewer each, as it has more rounds. Later samples grow eightfold.
 _FIRST_ROWS = 8192
 _ROWS_PER_LEAF = 400
+_ROWS_PER_GROUP = 100
 _GROWTH = 8
 # A sample is taken only if the table is this many times as large.
 _LEAST_SAVING = 3
@@ -50,7 +52,7 @@ def search(table: Table, refiner: Refiner) -> Found:
     """Find the leaves with the highest objective. This sets ``refiner.dof``."""
     settings = refiner.settings
     rng = np.random.default_rng(settings.seed)
-    samples = _samples(table, 0 if settings.limit_is_default else settings.most_leaves)
+    samples = _samples(table, settings)
     first = next(samples)
     groups = np.zeros(len(first.Z), np.intp)
     statistics = statistics_by_label(np.nan_to_num(first.Z), groups, first.weights)
@@ -78,9 +80,12 @@ def search(table: Table, refiner: Refiner) -> Found:
     return best
 
 
-def _samples(table: Table, n_leaves: int) -> Iterator[Table]:
+def _samples(table: Table, settings: Settings) -> Iterator[Table]:
     """Yield ever larger samples, and last the table itself."""
-    size = max(_FIRST_ROWS, _ROWS_PER_LEAF * n_leaves)
+    size = _FIRST_ROWS
+    if not settings.limit_is_default:
+        per_leaf = _ROWS_PER_GROUP if settings.least_leaves > 1 else _ROWS_PER_LEAF
+        size = max(size, per_leaf * settings.most_leaves)
     while _LEAST_SAVING * size < len(table.Z):
         yield table.sample(size)
         size *= _GROWTH
@@ -199,7 +204,7 @@ def use_every_leaf(table: Table, mixture: Mixture, refiner: Refiner) -> Mixture:
     """
     settings = refiner.settings
     leaves = mixture.leaves(table.noise)
-    sample = next(_samples(table, settings.least_leaves))
+    sample = next(_samples(table, settings))
     Z = sample.completed(leaves, np.random.default_rng(settings.seed)).Z
     n_used = len(np.unique(classify(Z, factorize(leaves), table.n_jobs)))
     # A leaf that the sample has missed may yet have rows.

@@ -42,7 +42,7 @@ def test_nothing_changes_where_the_sample_of_a_limit_starts(n_rows):
     X = np.random.default_rng(0).normal(size=(n_rows, 2))
     y = np.arange(n_rows) % 25
     X += 7 * np.column_stack(np.divmod(y, 5))
-    assert ari(y, fit(X, n_components=25).labels_) > 0.99
+    assert ari(y, fit(X, max_leaf_nodes=25).labels_) > 0.99
 
 
 @pytest.mark.parametrize("seed", range(3))
