@@ -9,7 +9,8 @@ from sklearn.datasets import make_blobs
 
 from sklearn_mgmm import MGMMTree
 
-X = make_blobs(420, 2, centers=7, cluster_std=0.2, random_state=1)[0]
+CENTRES = [[-9, -4], [-6, -8], [-4, -2], [-2, 4], [0, 0], [3, 7], [8, 1]]
+X = make_blobs(420, centers=CENTRES, cluster_std=0.2, random_state=1)[0]
 
 
 def fit(X, **parameters):
