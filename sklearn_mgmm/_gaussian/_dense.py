@@ -96,6 +96,7 @@ def dense_expectation(
             entropy=inlying @ surprise,
             outliers=(weights[block] - inlying).sum(),
             statistics=statistics,
+            squares=shares @ inlying,
             entropies=(entropies @ inlying).T,
             losses=losses @ inlying,
         )

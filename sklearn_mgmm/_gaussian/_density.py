@@ -26,6 +26,7 @@ class Expectation(NamedTuple):
     entropy: float  # of the labels
     outliers: float  # the weight of the rows that are left out of the statistics
     statistics: Array  # (n_components, d + 1, d + 1)
+    squares: Array  # (n_components,), each one's share of the squared weights
     entropies: Array  # (n_components, n_partners)
     losses: Array  # (n_components,), of log-likelihood, if each alone were deleted
 
@@ -182,16 +183,26 @@ def expectation(
 
     def run(task: slice) -> Expectation:
         statistics = np.zeros((n_components, size, size))
+        squares = np.zeros(n_components)
         overlaps = np.zeros((n_components, partners.shape[1] + 1))
         rows, counts = readonly(Z[task]), readonly(weights[task])
         total, entropy, outliers = _kernels.expectation(
-            rows, counts, factors, EM_CUTOFF, floor, partners, statistics, overlaps
+            rows,
+            counts,
+            factors,
+            EM_CUTOFF,
+            floor,
+            partners,
+            statistics,
+            squares,
+            overlaps,
         )
         return Expectation(
             log_likelihood=total + outliers * floor,
             entropy=entropy,
             outliers=outliers,
             statistics=statistics,
+            squares=squares,
             entropies=overlaps[:, :-1],
             losses=overlaps[:, -1],
         )

@@ -338,6 +338,7 @@ def expectation(
     floor: float,
     partners: Array,
     statistics: Array,
+    squares: Array,
     overlaps: Array,
 ) -> tuple[float, float, float]:
     """Add up one E-step over the rows whose log-density reaches ``floor``.
@@ -362,8 +363,11 @@ def expectation(
         if partners.size:
             _add_overlaps(scratch, count, tile_weights, floor, partners, overlaps)
         for c in range(count):
+            square = 0.0
             for i in range(TILE):
                 table[c, i] *= tile_weights[i]
+                square += table[c, i] * tile_weights[i]
+            squares[active[c]] += square
             _add_rows(tile, table[c], row, statistics[active[c]])
     return total, entropy, outliers
 

@@ -53,10 +53,16 @@ class Prior(NamedTuple):
 class Groups(NamedTuple):
     """Groups of rows, as the prior sees them."""
 
-    counts: Array  # (n_groups,)
+    weights: Array  # (n_groups,), the sum of each group's sample weights
+    counts: Array  # (n_groups,), the independent rows that it is worth
     dofs: Array  # (n_groups,), what is left of each count once the mean is known
     means: Array  # (n_groups, d)
     scatters: Array  # (n_groups, d, d), with the measurement variance
+
+    @property
+    def units(self) -> Array:
+        """The weight of one independent row of each group."""
+        return self.weights / self.counts
 
 
 class Scores(NamedTuple):
@@ -66,13 +72,23 @@ class Scores(NamedTuple):
     evidence: Array  # (n_groups,), the log marginal likelihood
 
 
-def to_groups(statistics: Array, noise: Array) -> Groups:
-    """Centre sufficient statistics. Every count must be positive."""
-    counts = statistics[:, 0, 0]
+def effective_counts(weights: Array, squares: Array) -> Array:
+    """Return the rows that groups are worth, from the sums of w and of w².
+
+    A weight of 1 is a row. A group of lighter rows, such as an oversampled stratum of
+    a survey, is still worth Kish's effective size.
+    """
+    return np.maximum(weights, weights**2 / (squares + np.finfo(float).tiny))
+
+
+def to_groups(statistics: Array, noise: Array, squares: Array | None = None) -> Groups:
+    """Centre sufficient statistics. Every group must have some weight."""
+    weights = statistics[:, 0, 0]
+    counts = weights if squares is None else effective_counts(weights, squares)
     _, means, covariances = from_statistics(statistics, noise)
     dofs = np.maximum(counts - 1, counts / 2)
     covariances *= counts[:, None, None]
-    return Groups(counts, dofs, means, covariances)
+    return Groups(weights, counts, dofs, means, covariances)
 
 
 def estimate(groups: Groups, prior: Prior) -> Gaussians:
@@ -85,7 +101,7 @@ def estimate(groups: Groups, prior: Prior) -> Gaussians:
         covariances /= (prior.dof + groups.dofs)[:, None, None]
     else:
         covariances = np.repeat(prior.scale[None], len(scatters), axis=0)
-    return Gaussians(groups.counts / groups.counts.sum(), groups.means, covariances)
+    return Gaussians(groups.weights / groups.weights.sum(), groups.means, covariances)
 
 
 def tie(groups: Groups, family: Family) -> Prior:

@@ -147,8 +147,9 @@ def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
     columns = prepared.columns
     # In order of their first column, so that labels mean the same from seed to seed.
     firsts = mixture.statistics[:, 0, :2].sum(axis=1) / mixture.statistics[:, 0, 0]
-    statistics = mixture.statistics[np.argsort(firsts, kind="stable")]
-    groups = _prior.to_groups(statistics, columns.noise)
+    order = np.argsort(firsts, kind="stable")
+    statistics = mixture.statistics[order]
+    groups = _prior.to_groups(statistics, columns.noise, mixture.squares[order])
     prior = _prior.learn(groups, settings.covariance_type)
     leaves = _prior.estimate(groups, prior)
     total = groups.counts.sum()
@@ -157,7 +158,9 @@ def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
         groups, _prior.score(groups, prior), prior, total, unit_penalty
     )
     tree = join_leaves(
-        leaves._replace(weights=groups.counts), costs, settings.max_depth
+        leaves._replace(weights=groups.weights),
+        groups.units * costs,
+        settings.max_depth,
     )
 
     is_tied = prior.dof >= _prior.TIED
@@ -171,7 +174,7 @@ def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
         variance=columns.variance,
         covariance_type=covariance_type,
         prior_dof=np.inf if is_tied else float(prior.dof),
-        outlier_weight=outliers / (total + outliers),
+        outlier_weight=outliers / (groups.weights.sum() + outliers),
         n_iter=refiner.n_passes,
         converged=mixture.converged,
         summary=summarize(prepared, statistics, outliers),

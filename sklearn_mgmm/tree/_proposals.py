@@ -40,7 +40,16 @@ class Division(NamedTuple):
     """New leaves."""
 
     statistics: Array  # (n_leaves, d + 1, d + 1)
+    squares: Array  # (n_leaves,), the sum of each one's squared sample weights
     groups: Array  # (n_rows,), equal for rows that lie near each other
+
+    @classmethod
+    def of(cls, table: Table, labels: Array) -> "Division":
+        """Make a leaf of each label that is used."""
+        statistics = statistics_by_label(table.Z, labels, table.weights)
+        squares = np.bincount(labels, table.weights**2)
+        used = statistics[:, 0, 0] > 0
+        return cls(statistics[used], squares[used], labels)
 
 
 Proposal = Callable[[Table, Whitened, Settings], Division | None]
@@ -117,7 +126,8 @@ def _grow(table: Table, labels: Array, settings: Settings, crisp: bool) -> Divis
     """Grow a tree from the rows of each label."""
     roots = [rows for rows in group_rows(labels, labels.max() + 1) if len(rows)]
     growth = grow(table.Z, table.weights, roots, table.noise, settings, crisp=crisp)
-    return Division(growth.statistics, growth.groups)
+    squares = [leaf.weights @ table.weights[leaf.rows] for leaf in growth.leaves]
+    return Division(growth.statistics, np.array(squares), growth.groups)
 
 
 def _sample(table: Table, n_leaves: int) -> Table:
@@ -126,10 +136,9 @@ def _sample(table: Table, n_leaves: int) -> Table:
 
 def _divide(table: Table, sample: Table, labels: Array) -> Division:
     """Make leaves from the labels of a sample, and group all rows by their means."""
-    statistics = statistics_by_label(sample.Z, labels, sample.weights)
-    statistics = statistics[statistics[:, 0, 0] > 0]
-    means = statistics[:, 0, 1:] / statistics[:, 0, :1]
-    return Division(statistics, vq(table.Z, means)[0])
+    division = Division.of(sample, labels)
+    means = division.statistics[:, 0, 1:] / division.statistics[:, 0, :1]
+    return division._replace(groups=vq(table.Z, means)[0])
 
 
 def _whitened(table: Table) -> Array:

@@ -30,6 +30,7 @@ class Mixture(NamedTuple):
     """Leaves, with what the last E-step found of them."""
 
     statistics: Array  # (n_leaves, d + 1, d + 1)
+    squares: Array  # (n_leaves,), the sum of each leaf's squared sample weights
     prior: _prior.Prior
     earlier: Array  # the part of the statistics that is from rows no longer held
     objective: float = -np.inf  # in nats
@@ -42,10 +43,13 @@ class Mixture(NamedTuple):
         """The number of leaves."""
         return len(self.statistics)
 
+    def groups(self, noise: Array) -> _prior.Groups:
+        """Centre the statistics."""
+        return _prior.to_groups(self.statistics, noise, self.squares)
+
     def leaves(self, noise: Array) -> Whitened:
         """Take the M-step."""
-        groups = _prior.to_groups(self.statistics, noise)
-        return Whitened.of(_prior.estimate(groups, self.prior))
+        return Whitened.of(_prior.estimate(self.groups(noise), self.prior))
 
 
 class Refiner:
@@ -67,13 +71,15 @@ class Refiner:
         self.dof = dof
         self.n_passes = 0
 
-    def start(self, statistics: Array, earlier: Array | None = None) -> Mixture:
+    def start(
+        self, statistics: Array, squares: Array, earlier: Array | None = None
+    ) -> Mixture:
         """Learn a prior for new leaves."""
-        groups = _prior.to_groups(statistics, self.noise)
+        groups = _prior.to_groups(statistics, self.noise, squares)
         prior = _prior.learn(groups, self.settings.covariance_type)
         if earlier is None:
             earlier = np.zeros((len(statistics), 1, 1))
-        return Mixture(statistics, prior, earlier)
+        return Mixture(statistics, squares, prior, earlier)
 
     def refine(self, source: RowSource, mixture: Mixture, patience: int = 0) -> Mixture:
         """Remove leaves, with EM in between, and return the best mixture on the way.
@@ -113,7 +119,7 @@ class Refiner:
         prior = mixture.prior
         for _ in range(settings.max_iter):
             mixture, before, step = self._expect(source, mixture, leaves)
-            groups = _prior.to_groups(mixture.statistics, self.noise)
+            groups = mixture.groups(self.noise)
             leaves = Whitened.of(_prior.estimate(groups, prior))
             prior = _prior.rescale(groups, prior, leaves)
             if prior.dof >= _prior.TIED:  # B is then the covariance itself.
@@ -131,7 +137,8 @@ class Refiner:
             objective -= step.entropy
         scores = _prior.score(groups, prior)
         charges = leaf_charges(groups, scores, prior, groups.counts.sum(), settings)
-        objective += size_value(mixture.n_leaves, settings) - charges.sum()
+        objective += groups.units.mean() * size_value(mixture.n_leaves, settings)
+        objective -= groups.units @ charges
         objective -= _prior.prior_cost(
             groups.dofs, prior.dof, prior.family, len(self.noise)
         )
@@ -191,7 +198,8 @@ class Refiner:
                 Query(leaves, self.noise, no_partners, self.dof, moments)
             )
             statistics = step.statistics + earlier
-            counts = statistics[:, 0, 0]
+            squares = step.squares + earlier[:, 0, 0]
+            counts = _prior.effective_counts(statistics[:, 0, 0], squares)
             alive = (counts >= LEAST_ROWS) | (earlier[:, 0, 0] > 0)
             n_lacking = self.settings.least_leaves - alive.sum()
             if n_lacking > 0:
@@ -199,11 +207,10 @@ class Refiner:
                 needed = np.argsort(np.where(alive, 0, -counts))[:n_lacking]
                 alive[needed] |= counts[needed] >= min(0.5, counts.max())
             if alive.all():
-                return (
-                    mixture._replace(statistics=statistics, earlier=earlier),
-                    leaves,
-                    step,
+                mixture = mixture._replace(
+                    statistics=statistics, squares=squares, earlier=earlier
                 )
+                return mixture, leaves, step
             earlier = earlier[alive]
             total = leaves.weights.sum()
             leaves = leaves.take(alive)
@@ -225,8 +232,10 @@ class Refiner:
         earlier = mixture.earlier.copy()
         # A trace of the old statistics keeps a leaf that has just emptied from 0 / 0.
         statistics = step.statistics + earlier + 1e-9 * mixture.statistics
+        squares = step.squares + earlier[:, 0, 0] + 1e-9 * mixture.squares
         held = earlier[:, 0, 0] > 0
-        by_merging, by_deleting = self._gains(statistics, mixture.prior, partners, step)
+        current = mixture._replace(statistics=statistics, squares=squares)
+        by_merging, by_deleting = self._gains(current, partners, step)
         by_deleting[held] = -np.inf
         gains = np.maximum(by_merging, by_deleting[:, None])
 
@@ -250,27 +259,33 @@ class Refiner:
             if free[involved].all():
                 if merged:
                     statistics[partner] += statistics[leaf]
+                    squares[partner] += squares[leaf]
                     earlier[partner] += earlier[leaf]
                 alive[leaf] = False
                 free[involved] = False
                 excess -= 1
                 n_paid += int(pays)
-        groups = _prior.to_groups(statistics[alive], self.noise)
+        groups = _prior.to_groups(statistics[alive], self.noise, squares[alive])
         prior, _ = _prior.choose_dof(groups, mixture.prior)
-        return Mixture(statistics[alive], prior, earlier[alive]), n_paid
+        return Mixture(statistics[alive], squares[alive], prior, earlier[alive]), n_paid
 
     def _gains(
-        self, statistics: Array, prior: _prior.Prior, partners: Array, step: Expectation
+        self, mixture: Mixture, partners: Array, step: Expectation
     ) -> tuple[Array, Array]:
         """Return the gains of merging each leaf with each partner, or deleting it."""
         settings = self.settings
-        n_leaves = len(statistics)
-        joined = np.concatenate(statistics[:, None] + statistics[partners])
-        groups = _prior.to_groups(np.concatenate([statistics, joined]), self.noise)
+        n_leaves = mixture.n_leaves
+        prior = mixture.prior
+        groups = _prior.to_groups(
+            _with_pairs(mixture.statistics, partners),
+            self.noise,
+            _with_pairs(mixture.squares, partners),
+        )
         scores = _prior.score(groups, prior)
-        total = groups.counts[:n_leaves].sum()
-        charges = leaf_charges(groups, scores, prior, total, settings)
-        values = scores.fit + groups.counts * np.log(groups.counts / total) - charges
+        n_rows = groups.counts[:n_leaves].sum()
+        charges = groups.units * leaf_charges(groups, scores, prior, n_rows, settings)
+        log_shares = np.log(groups.weights / groups.weights[:n_leaves].sum())
+        values = groups.units * scores.fit + groups.weights * log_shares - charges
 
         by_merging = values[n_leaves:].reshape(partners.shape)
         by_merging -= values[:n_leaves, None] + values[partners]
@@ -278,7 +293,13 @@ class Refiner:
             by_merging -= step.entropies
         by_deleting = charges[:n_leaves] - step.losses
         shrinking = size_value(n_leaves - 1, settings) - size_value(n_leaves, settings)
-        return by_merging + shrinking, by_deleting + shrinking
+        shrinking *= groups.units[:n_leaves]
+        return by_merging + shrinking[:, None], by_deleting + shrinking
+
+
+def _with_pairs(sums: Array, partners: Array) -> Array:
+    """Append, to the sums of each leaf, those of each leaf with each partner."""
+    return np.concatenate([sums, *(sums[:, None] + sums[partners])])
 
 
 def _divergence(new: Whitened, old: Whitened) -> float:
@@ -292,6 +313,5 @@ def _divergence(new: Whitened, old: Whitened) -> float:
 
 def _labelled_fit(groups: _prior.Groups, leaves: Whitened) -> float:
     """Return the log-likelihood of groups of rows, each labelled with its leaf."""
-    return _prior.log_likelihoods(groups, leaves).sum() + groups.counts @ np.log(
-        leaves.weights
-    )
+    of_rows = groups.units @ _prior.log_likelihoods(groups, leaves)
+    return of_rows + groups.weights @ np.log(leaves.weights)

@@ -4,6 +4,7 @@ It runs on a sample, and then goes on from there with ever more rows.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,12 @@ from sklearn_mgmm._gaussian._density import (
     classify,
     factorize,
     posterior,
-    statistics_by_label,
 )
 from sklearn_mgmm._gaussian._moments import group_order
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree import _proposals
 from sklearn_mgmm.tree._criteria import component_parameters
-from sklearn_mgmm.tree._proposals import Proposal, extend, split
+from sklearn_mgmm.tree._proposals import Division, Proposal, extend, split
 from sklearn_mgmm.tree._refinement import LEAST_ROWS, Mixture, Refiner
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Table
@@ -54,9 +54,11 @@ def search(table: Table, refiner: Refiner) -> Found:
     rng = np.random.default_rng(settings.seed)
     samples = _samples(table, settings)
     first = next(samples)
-    groups = np.zeros(len(first.Z), np.intp)
-    statistics = statistics_by_label(np.nan_to_num(first.Z), groups, first.weights)
-    best = Found(refiner.converge(first, refiner.start(statistics)), groups)
+    root = Division.of(
+        replace(first, Z=np.nan_to_num(first.Z)), np.zeros(len(first.Z), np.intp)
+    )
+    mixture = refiner.start(root.statistics, root.squares)
+    best = Found(refiner.converge(first, mixture), root.groups)
 
     if settings.least_leaves > 1:
         best = _given_number(first, best.mixture, refiner, rng)
@@ -164,7 +166,7 @@ def _refine(
         return None
     groups = np.zeros(len(table.Z), np.intp)
     groups[kept] = division.groups
-    mixture = refiner.start(division.statistics)
+    mixture = refiner.start(division.statistics, division.squares)
     source = _by_group(table, groups)
     if settings.least_leaves == 1 and mixture.n_leaves > settings.most_leaves:
         mixture = refiner.sharpen(source, mixture)
@@ -211,8 +213,8 @@ def use_every_leaf(table: Table, mixture: Mixture, refiner: Refiner) -> Mixture:
     if n_used >= settings.least_leaves or sample is not table:
         return mixture
     kmeans = KMeans(settings.least_leaves, n_init=10, random_state=settings.seed)
-    statistics = statistics_by_label(Z, kmeans.fit_predict(Z), table.weights)
-    return refiner.start(statistics[statistics[:, 0, 0] > 0])._replace(converged=True)
+    division = Division.of(replace(table, Z=Z), kmeans.fit_predict(Z))
+    return refiner.start(division.statistics, division.squares)._replace(converged=True)
 
 
 def _carry_over(

@@ -66,8 +66,10 @@ def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit
     refiner = Refiner(table.noise, settings)
     refiner.n_passes = searcher.n_passes
     while True:
+        statistics = np.concatenate([earlier, added])
         start = refiner.start(
-            np.concatenate([earlier, added]),
+            statistics,
+            statistics[:, 0, 0],
             np.concatenate([earlier, np.zeros_like(added)]),
         )
         mixture = refiner.refine(table, start, patience=1)

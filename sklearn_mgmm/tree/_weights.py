@@ -8,6 +8,8 @@ from sklearn_mgmm._gaussian._columns import FEW_LEVELS
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._rows import spread_sample
 
+# Kish's size leaves out the excess weight of this many of the heaviest rows.
+_N_ATOMS = 2
 # A test for a grid takes this many rows and neighbours of each. A grid that a colour
 # conversion has bent may miss by this share of a step.
 _N_PROBES = 256
@@ -31,8 +33,9 @@ def weight_unit(Z: Array, weights: Array) -> tuple[float, bool]:
     """
     if weights.min() == weights.max() <= 1:
         return float(weights[0]), False
-    # One value that many rows share, such as all zeros, must not stand for the rest.
-    usual = np.minimum(weights, np.quantile(weights, 0.99, method="lower"))
+    # A value that many rows share, such as all zeros, must not stand for the rest.
+    rank = max(len(weights) - 1 - _N_ATOMS, 0)
+    usual = np.minimum(weights, np.partition(weights, rank)[rank])
     kish = float(usual.max() * np.average(usual / usual.max(), weights=usual))
     if len(Z) <= FEW_LEVELS:
         return (min(kish, 1.0), True) if weights.max() > 1 else (kish, False)

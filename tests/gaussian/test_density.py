@@ -77,6 +77,7 @@ def test_e_step_matches_numpy():
 
     assert_allclose(step.log_likelihood, weights @ logsumexp(joint, axis=1), rtol=1e-6)
     assert_allclose(step.statistics, outer_sums(X, proba * weights[:, None]), atol=0.02)
+    assert_allclose(step.squares, weights**2 @ proba, rtol=1e-3)
     other = proba[:, partner]
     entropy = weights @ (entr(proba) + entr(other) - entr(proba + other))
     assert_allclose(step.entropies[:, 0], entropy, atol=0.05)

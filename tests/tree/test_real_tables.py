@@ -209,3 +209,24 @@ def test_a_small_far_cluster_among_many_rows_is_a_leaf():
 def test_a_column_that_others_determine_changes_no_label():
     X, y = blobs(6000)
     assert ari(y, fit(np.c_[X, X.sum(axis=1), X[:, 0]]).labels_) == 1
+
+
+@pytest.mark.parametrize("n_rows", [600, 30_000])
+def test_a_lightly_weighted_stratum_keeps_its_clusters(n_rows):
+    X, y = blobs(n_rows)
+    model = fit(X, np.where(y == 0, 100.0, 1.0))
+    assert ari(y, model.labels_) > 0.99
+    assert_allclose(np.sort(model.weights_), np.array([1, 1, 100]) / 102, rtol=0.01)
+
+
+def test_a_few_heavy_survey_weights_make_no_leaves():
+    rng = np.random.default_rng(0)
+    tables = rng.normal(size=(5, 5000, 3))
+    sizes = [fit(X, rng.lognormal(0, 1.5, len(X))).n_components_ for X in tables]
+    assert np.median(sizes) == 1
+
+
+def test_a_histogram_with_a_comb_is_fitted_nearly_to_its_entropy():
+    X = data.moon().reshape(-1, 1)
+    shares = np.unique(X, return_counts=True)[1] / len(X)
+    assert fit(X).score(X) > shares @ np.log(shares) - 0.04
