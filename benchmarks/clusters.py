@@ -1,22 +1,76 @@
 """Accuracy and speed of MGMMClustering at its defaults.
 
-Usage: python benchmarks/clusters.py DATA [--only accuracy|speed] [--verbose]
+Usage: python benchmarks/clusters.py DATA [--only real|accuracy|speed] [--verbose]
 
-DATA holds ``tables``, with the folders ``shapes``, ``cytometry`` and ``small``.
+DATA holds ``tables``, with the folders ``classes``, ``shapes``, ``cytometry`` and
+``small``. The peer on ``classes`` needs ``igraph``.
 """
 
 import argparse
+import random
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from sklearn.cluster import HDBSCAN
+from sklearn.cluster import HDBSCAN, SpectralClustering
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import kneighbors_graph
+from sklearn.preprocessing import scale
 
 from sklearn_mgmm import MGMMClustering
 
-SEEDS = range(1000, 1003)
+SEEDS = range(1000, 1005)
+# The peers take these embeddings as they are, and other tables standardised.
+ONE_UNIT = ("minilm", "mfeat_kar")
+
+
+def leiden(Z, seed):
+    import igraph
+
+    links = kneighbors_graph(Z, 15)
+    pairs = np.column_stack((links + links.T).nonzero())
+    graph = igraph.Graph(len(Z), pairs[pairs[:, 0] < pairs[:, 1]].tolist())
+    random.seed(seed)
+    return graph.community_leiden("modularity", resolution=0.3).membership
+
+
+def spectral(Z, k, seed):
+    options = {"affinity": "nearest_neighbors", "assign_labels": "cluster_qr"}
+    return SpectralClustering(k, random_state=seed, **options).fit_predict(Z)
+
+
+def real_tables(folder):
+    methods = {
+        "`MGMMClustering`, K found": lambda X, Z, k, seed: MGMMClustering(
+            random_state=seed
+        ).fit_predict(X),
+        "Leiden": lambda X, Z, k, seed: leiden(Z, seed),
+        "`MGMMClustering`, K given": lambda X, Z, k, seed: MGMMClustering(
+            k, random_state=seed
+        ).fit_predict(X),
+        "`SpectralClustering`, K given": lambda X, Z, k, seed: spectral(Z, k, seed),
+    }
+    MGMMClustering().fit(make_blobs(500, 60, random_state=0)[0])
+    print("| Method | ARI | Of the embeddings | Between seeds | Time |")
+    print("|---|---|---|---|---|")
+    for name, method in methods.items():
+        found = {}
+        for path in sorted((folder / "classes").glob("*.npz")):
+            X, y = (np.load(path)[key] for key in "Xy")
+            Z = X if any(word in path.stem for word in ONE_UNIT) else scale(X * 1.0)
+            start = time.perf_counter()
+            fits = [method(X, Z, len(np.unique(y)), seed) for seed in SEEDS]
+            seconds = (time.perf_counter() - start) / len(SEEDS)
+            ari = np.mean([adjusted_rand_score(y, labels) for labels in fits])
+            agreement = np.mean([adjusted_rand_score(*pair) for pair in pairwise(fits)])
+            found[path.stem] = ari, agreement, seconds
+        ari, agreement, seconds = np.mean(list(found.values()), axis=0)
+        print(
+            f"| {name} | {ari:.3f} | {found['banking_minilm384'][0]:.2f} "
+            f"| {agreement:.2f} | {seconds * len(found):.1f} s |"
+        )
 
 
 def scores(path, has_noise):
@@ -73,12 +127,14 @@ def speed():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", choices=["accuracy", "speed"])
+    parser.add_argument("--only", choices=["real", "accuracy", "speed"])
     parser.add_argument("--verbose", action="store_true", help="show each table")
     arguments = parser.parse_args()
-    if arguments.only != "speed":
+    if arguments.only in (None, "real"):
+        real_tables(arguments.data / "tables")
+    if arguments.only in (None, "accuracy"):
         accuracy(arguments.data / "tables", arguments.verbose)
-    if arguments.only != "accuracy":
+    if arguments.only in (None, "speed"):
         speed()
 
 

@@ -88,6 +88,29 @@ def tree_from_format_2(state: State) -> State:
     return {**state, "backoff": 0.0, "backoff_": 0.0}
 
 
+def clustering_from_format_2(state: State) -> State:
+    """Label by the tree's own leaves, and describe the clusters by them."""
+    if "estimator_" not in state:
+        return state
+    tree = state["estimator_"]
+    summary = tree._summary
+    sizes = summary.counts * summary.unit
+    return state | {
+        "_projection": None,
+        "_leaves": {
+            "weights": tree.weights_,
+            "means": tree.means_,
+            "covariances": tree.covariances_,
+        },
+        "_profiles": {
+            "sizes": sizes,
+            "known": np.outer(sizes, np.ones(state["n_features_in_"])),
+            "means": summary.means,
+            "variances": summary.covariances.diagonal(axis1=1, axis2=2).clip(0),
+        },
+    }
+
+
 def spatial_from_format_1(state: State) -> State:
     """Name the arrays. The model has full covariances, no shading and no hot pixels."""
     if "_classes" not in state:

@@ -1,5 +1,6 @@
 """Checks of arguments that several estimators share."""
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -66,6 +67,16 @@ def column_indices(
     if not indices or len(set(indices)) < len(indices):
         raise ValueError(f"{argument} must name distinct columns, got {columns!r}.")
     return np.array(indices)
+
+
+def column_names(estimator: Any, given: Sequence[str] | None) -> Sequence[str]:
+    """Return the given names, or those seen in ``fit``, or else x0, x1 and so on."""
+    numbered = [f"x{i}" for i in range(estimator.n_features_in_)]
+    if given is None:
+        return getattr(estimator, "feature_names_in_", numbered)
+    if len(given) != len(numbered):
+        raise ValueError(f"Got {len(given)} feature_names for {len(numbered)} columns.")
+    return given
 
 
 def check_table(X: ArrayLike, **options: Any) -> Array:

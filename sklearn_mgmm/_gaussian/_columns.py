@@ -94,7 +94,9 @@ def describe_columns(
     return Columns(center, scale, variance)
 
 
-def blur_flags(columns: Columns, survey: Array) -> Columns:
+def blur_flags(
+    columns: Columns, survey: Array, variance: float = _FLAG_VARIANCE
+) -> Columns:
     """Give two-valued columns beside measured ones a larger measurement variance.
 
     A leaf for each value of a flag, or of one set of dummy columns, then never pays.
@@ -104,7 +106,7 @@ def blur_flags(columns: Columns, survey: Array) -> Columns:
     is_flag = ~((survey > low) & (survey < high)).any(axis=0)
     if is_flag.all():
         return columns
-    blur = is_flag * _FLAG_VARIANCE * (high - low) ** 2
+    blur = is_flag * variance * (high - low) ** 2
     return columns._replace(variance=np.fmax(columns.variance, blur))
 
 

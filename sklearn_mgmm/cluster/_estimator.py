@@ -1,5 +1,6 @@
 """The MGMMClustering estimator."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
 from numbers import Integral
@@ -12,21 +13,46 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_mgmm._migrations import Versioned
+from sklearn_mgmm._gaussian._columns import SURVEY_SIZE
+from sklearn_mgmm._gaussian._moments import Gaussians
+from sklearn_mgmm._migrations import Versioned, clustering_from_format_2
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
-from sklearn_mgmm.cluster._linkage import cut_linkage, link_leaves
-from sklearn_mgmm.cluster._rows import cluster_labels, cluster_proba, sample_rows
-from sklearn_mgmm.tree import MGMMTree
-from sklearn_mgmm.tree._dask import is_dask
+from sklearn_mgmm._validation import check_weights, column_names
+from sklearn_mgmm.cluster._fitting import Hierarchy, fit_hierarchy, single_leaf
+from sklearn_mgmm.cluster._graph import MOST_ROWS, build_graph
+from sklearn_mgmm.cluster._labeller import Labeller
+from sklearn_mgmm.cluster._linkage import cut_linkage
+from sklearn_mgmm.cluster._profiles import (
+    Profiles,
+    add_profiles,
+    cluster_text,
+    profile_rows,
+)
+from sklearn_mgmm.cluster._projection import (
+    MAX_COLUMNS,
+    N_COMPONENTS,
+    fit_projection,
+    flag_variance,
+    project,
+    projected_variance,
+)
+from sklearn_mgmm.tree import MGMMTree, _dask
 from sklearn_mgmm.tree._input import check_rows, map_rows
+from sklearn_mgmm.tree._mixture import FlatMixture
+from sklearn_mgmm.tree._rows import distinct_rows
+
+# A small table has at most this many leaves for each root of its distinct rows.
+_LEAVES_PER_ROOT = 1.5
+_LEAST_LIMIT = 16
 
 
 class MGMMClustering(ClusterMixin, Versioned):
     """Clusters of any shape, and their number, from the leaves of a tree.
 
-    An :class:`MGMMTree` covers the rows with Gaussians. Those between which the rows
-    have no valley are merged. Time is linear in the rows, which may have weights and
-    missing values, and every row gets a cluster: there is no label for noise.
+    An :class:`MGMMTree` covers the rows with Gaussians. These merge in order of the
+    links that their rows have in a graph of nearest neighbours, until only valleys
+    lie between them. Time is linear in the rows, which may have weights and missing
+    values, and every row gets a cluster: there is no label for noise.
 
     Parameters
     ----------
@@ -35,7 +61,7 @@ class MGMMClustering(ClusterMixin, Versioned):
     split_penalty : float, default=1.0
         As for the tree. Larger values give fewer leaves to merge.
     max_leaf_nodes : int, optional
-        The most leaves, as for the tree.
+        The most leaves. By default it grows with the number of rows, up to 1,000.
     n_jobs : int, optional
         The number of threads; -1 is all. It does not change the result.
     random_state : int, RandomState instance or None, default=None
@@ -47,17 +73,22 @@ class MGMMClustering(ClusterMixin, Versioned):
         The number of clusters.
     labels_ : ndarray of shape (n_samples,)
         The most probable cluster of each training row. Not set for Dask input.
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The mean of each cluster's rows, or NaN where none of them has a value.
+    cluster_sizes_ : ndarray of shape (n_clusters,)
+        The number of rows in each cluster, or the sum of their weights.
     estimator_ : MGMMTree
-        The fitted tree, for densities, samples and imputation.
+        The fitted tree, for densities, samples and imputation. Past 50 columns it
+        describes their first 50 principal components.
     leaf_clusters_ : ndarray of shape (n_leaves,)
         The cluster of each of its leaves.
     children_ : ndarray of shape (n_leaves - 1, 2)
         The whole hierarchy over the leaves. Merge i makes node ``n_leaves + i``.
     distances_ : ndarray of shape (n_leaves - 1,)
-        The height of each merge: the lesser cluster's share of the rows times the nats
-        that it stands above the saddle, or the height before if that is greater.
+        The height of each merge: the links that chance would put between its two
+        clusters, over those that they have.
     n_features_in_ : int
-        The number of columns, at most 256.
+        The number of columns, at most 4,096.
     feature_names_in_ : ndarray of shape (n_features,)
         The column names, if X had any.
 
@@ -85,6 +116,8 @@ class MGMMClustering(ClusterMixin, Versioned):
             for name in ("split_penalty", "max_leaf_nodes", "n_jobs", "random_state")
         },
     }
+
+    _from_format_2 = staticmethod(clustering_from_format_2)
 
     def __init__(
         self,
@@ -121,24 +154,55 @@ class MGMMClustering(ClusterMixin, Versioned):
             The fitted model.
         """
         self._validate_params()
-        rows, seed = check_rows(self, X, reset=True), draw_seed(self.random_state)
-        parameters = {**self.get_params(), "random_state": seed}
-        wanted = int(parameters.pop("n_clusters") or 0)
-        tree = MGMMTree(**parameters).fit(X, sample_weight=sample_weight)
-        if tree.n_components_ < wanted:
-            tree.set_params(n_components=wanted, split_penalty=1.0).fit(
-                X, sample_weight=sample_weight
-            )
-        linkage = link_leaves(sample_rows(rows, sample_weight, tree, seed), self.n_jobs)
+        rows = check_rows(self, X, reset=True, max_columns=MAX_COLUMNS)
+        seed = draw_seed(self.random_state)
+        self._projection = None
+        table = X
+        components = rows
+        if rows.shape[1] > N_COMPONENTS:
+            survey = _in_memory(rows, sample_weight, SURVEY_SIZE, seed)
+            self._projection = fit_projection(*survey, seed)
+            table = components = self._project(rows)
 
-        self.estimator_ = tree
-        self.children_, self.distances_ = linkage.children, linkage.distances
-        self._cut(wanted or linkage.n_clusters)
-        if not is_dask(rows):
-            self.labels_ = cluster_labels(
-                tree._density().leaves, self.leaf_clusters_, rows
-            )
+        sample, weights = _in_memory(components, sample_weight, 4 * MOST_ROWS, seed)
+        if self._projection is None:
+            variance = flag_variance(sample, weights)
+        else:
+            variance = projected_variance(self._projection)
+        limit = self.max_leaf_nodes or _leaf_limit(
+            sample, weights, self.n_clusters or 1
+        )
+        self.estimator_ = self._fit_tree(table, sample_weight, variance, limit, seed)
+        hierarchy = self._link(sample, weights, variance, seed)
+        self._leaves = hierarchy.leaves._asdict()
+        self.children_ = hierarchy.children
+        self.distances_ = hierarchy.distances
+        n_clusters = int(self.n_clusters or hierarchy.n_clusters)
+        self.leaf_clusters_ = cut_linkage(self.children_, n_clusters)
+
+        labeller = self._labeller()
+        if _dask.is_dask(rows):
+            describe = partial(_profile_chunk, labeller)
+            profiles = add_profiles(_dask.each_chunk(describe, rows, sample_weight))
+            self.__dict__.pop("labels_", None)
+        else:
+            leaves = labeller._replace(projection=None).best_leaves(components)
+            profiles = profile_rows(rows, weights, leaves, len(self.leaf_clusters_))
+            self.labels_ = self.leaf_clusters_[leaves]
+        self._profiles = profiles._asdict()
+        self.n_clusters_ = n_clusters
         return self
+
+    @property
+    def cluster_centers_(self) -> Array:
+        """The mean of each cluster's rows, of shape (n_clusters, n_features)."""
+        clusters = self._cluster_profiles()
+        return np.where(clusters.known > 0, clusters.means, np.nan)
+
+    @property
+    def cluster_sizes_(self) -> Array:
+        """The weight of each cluster's rows, of shape (n_clusters,)."""
+        return self._cluster_profiles().sizes
 
     def fit_predict(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
@@ -160,7 +224,7 @@ class MGMMClustering(ClusterMixin, Versioned):
             From 0. Dask input gives a lazy Dask array.
         """
         self.fit(X, sample_weight=sample_weight)
-        return self.predict(X) if is_dask(X) else self.labels_.copy()
+        return self.predict(X) if _dask.is_dask(X) else self.labels_.copy()
 
     def predict(self, X: ArrayLike) -> Array:
         """Return the most probable cluster of each row.
@@ -176,10 +240,7 @@ class MGMMClustering(ClusterMixin, Versioned):
             From 0. Dask input gives a lazy Dask array.
         """
         check_is_fitted(self)
-        label = partial(
-            cluster_labels, self.estimator_._density().leaves, self.leaf_clusters_
-        )
-        return map_rows(self, X, label, np.empty(0, np.intp))
+        return map_rows(self, X, self._labeller().labels, np.empty(0, np.intp))
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the probability of each cluster: the sum of its leaves'.
@@ -195,10 +256,8 @@ class MGMMClustering(ClusterMixin, Versioned):
             Each row sums to 1. Dask input gives a lazy Dask array.
         """
         check_is_fitted(self)
-        proba = partial(
-            cluster_proba, self.estimator_._density().leaves, self.leaf_clusters_
-        )
-        return map_rows(self, X, proba, np.empty((0, self.n_clusters_)))
+        empty = np.empty((0, self.n_clusters_))
+        return map_rows(self, X, self._labeller().proba, empty)
 
     def cut(self, n_clusters: int) -> Self:
         """Return the model with another number of clusters, without another fit.
@@ -225,15 +284,143 @@ class MGMMClustering(ClusterMixin, Versioned):
         n_leaves = len(self.leaf_clusters_)
         check_scalar(n_clusters, "n_clusters", Integral, min_val=1, max_val=n_leaves)
         model = deepcopy(self).set_params(n_clusters=n_clusters)
-        model._cut(int(n_clusters))
+        model.__dict__.pop("labels_", None)
+        model.n_clusters_ = int(n_clusters)
+        model.leaf_clusters_ = cut_linkage(self.children_, model.n_clusters_)
         return model
+
+    def export_text(
+        self,
+        *,
+        feature_names: Sequence[str] | None = None,
+        max_features: int = 3,
+        digits: int = 3,
+    ) -> str:
+        """Describe each cluster by its size and the columns that set it apart.
+
+        Parameters
+        ----------
+        feature_names : list of str, optional
+            By default the names seen in ``fit``, or else x0, x1 and so on.
+        max_features : int, default=3
+            The most columns to show for a cluster. They are those whose mean differs
+            most from that of the other rows, for their spread.
+        digits : int, default=3
+            The significant digits. A mean has more if it needs them to show the gap.
+
+        Returns
+        -------
+        text : str
+            Means and standard deviations, in the cluster and in all the other rows.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sklearn_mgmm import MGMMClustering
+        >>> iris = load_iris()
+        >>> model = MGMMClustering(2, random_state=0).fit(iris.data)
+        >>> print(model.export_text(feature_names=iris.feature_names, max_features=1))
+        Cluster 0: size 50 (33.3%)
+            petal length (cm): 1.46 ± 0.172, against 4.91 ± 0.821
+        Cluster 1: size 100 (66.7%)
+            petal length (cm): 4.91 ± 0.821, against 1.46 ± 0.172
+        """
+        clusters = self._cluster_profiles()
+        check_scalar(max_features, "max_features", Integral, min_val=0)
+        check_scalar(digits, "digits", Integral, min_val=1)
+        names = column_names(self, feature_names)
+        return cluster_text(clusters, names, max_features, digits)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _cut(self, n_clusters: int) -> None:
-        self.__dict__.pop("labels_", None)
-        self.n_clusters_ = n_clusters
-        self.leaf_clusters_ = cut_linkage(self.children_, n_clusters)
+    def _project(self, rows: Any) -> Any:
+        """Return the principal components of rows, lazily for Dask."""
+        function = partial(project, self._projection)
+        if _dask.is_dask(rows):
+            return _dask.map_chunks(
+                rows, function, function(np.empty((0, rows.shape[1])))
+            )
+        return function(rows)
+
+    def _fit_tree(
+        self,
+        X: Any,
+        sample_weight: Any,
+        variance: Array | None,
+        limit: int | None,
+        seed: int,
+    ) -> MGMMTree:
+        """Fit a tree with at least ``n_clusters`` leaves."""
+        wanted = self.n_clusters or 1
+        tree = MGMMTree(
+            split_penalty=self.split_penalty,
+            max_leaf_nodes=limit,
+            measurement_variance=variance,
+            n_jobs=self.n_jobs,
+            random_state=seed,
+        ).fit(X, sample_weight=sample_weight)
+        if tree.n_components_ < wanted:
+            tree.set_params(n_components=wanted, split_penalty=1.0)
+            tree.fit(X, sample_weight=sample_weight)
+        return tree
+
+    def _link(
+        self, X: Array, weights: Array, variance: Array | None, seed: int
+    ) -> Hierarchy:
+        """Merge the tree's leaves, by the rows X."""
+        tree = self.estimator_
+        leaves = FlatMixture(
+            Gaussians(tree.weights_, tree.means_, tree.covariances_),
+            tree.constant_columns_,
+        )
+        if tree.n_components_ == 1:
+            return single_leaf(leaves)
+        graph = build_graph(
+            X,
+            weights / tree._summary.unit,
+            leaves,
+            tree._summary.counts,
+            variance,
+            np.random.default_rng(seed),
+            one_unit=self._projection is not None,
+        )
+        return fit_hierarchy(graph, leaves, self.n_clusters or 1, self.n_jobs)
+
+    def _labeller(self) -> Labeller:
+        constant = self.estimator_.constant_columns_
+        leaves = FlatMixture(Gaussians(**self._leaves), constant)
+        return Labeller(self._projection, leaves, self.leaf_clusters_, self.n_jobs)
+
+    def _cluster_profiles(self) -> Profiles:
+        check_is_fitted(self)
+        return Profiles(**self._profiles).pool(self.leaf_clusters_, self.n_clusters_)
+
+
+def _in_memory(
+    rows: Any, sample_weight: Any, size: int, seed: int
+) -> tuple[Array, Array]:
+    """Return rows and their weights: all of an array, or about ``size`` of Dask's."""
+    if not _dask.is_dask(rows):
+        return rows, check_weights(sample_weight, len(rows))
+    rate = min(size / max(len(rows), 1), 1.0)
+    sample, weights, _ = _dask.sample_chunks(rows, sample_weight, rate, seed)
+    return sample, weights
+
+
+def _leaf_limit(X: Array, weights: Array, n_clusters: int) -> int | None:
+    """Return the most leaves by default, or None for the tree's own limit."""
+    used = np.flatnonzero(weights)[: 4 * MOST_ROWS]
+    n_distinct = len(distinct_rows(X[used], weights[used]).values)
+    if n_distinct > MOST_ROWS:
+        return None
+    limit = int(_LEAVES_PER_ROOT * np.sqrt(n_distinct))
+    return max(limit, _LEAST_LIMIT, 2 * n_clusters)
+
+
+def _profile_chunk(labeller: Labeller, chunk: Array, weights: Array) -> Profiles:
+    rows = _dask.check_chunk(chunk)
+    leaves = labeller.best_leaves(rows)
+    return profile_rows(rows, weights, leaves, len(labeller.leaf_clusters))

@@ -1,4 +1,4 @@
-"""The hierarchy of clusters, by persistence: how far each stands above its saddle.
+"""The Paris linkage of the leaves (Bonald et al. 2018), and where to cut it.
 
 The constants were chosen on the labelled tables of ``benchmarks/clusters.py``.
 """
@@ -6,21 +6,17 @@ The constants were chosen on the labelled tables of ``benchmarks/clusters.py``.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
-from sklearn_mgmm._gaussian._density import whiten
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.cluster._rows import Sample
-from sklearn_mgmm.cluster._valleys import find_valleys
 
-# Two clusters are one if the lesser stands fewer nats than this above their saddle.
-_LEAST_PERSISTENCE = 0.2
-# That bound grows as this power of the leaves to a cluster, since a long chain of
-# leaves has deeper gaps by chance. It grows too as the cluster's share falls.
-_CHAIN_POWER, _SHARE_POWER = 0.25, 0.3
-# When fewer Gaussians than this describe a table, they are likely to be its clusters,
-# and the bound falls as the cube of their number.
-_FEW_LEAVES = 6
+# The valley score that sets clusters apart, at a conductance of 1, in one column, and
+# with one leaf. It changes by these amounts for each e-fold of the three.
+_THRESHOLD = 2.45
+_PER_CONDUCTANCE = 0.35
+_PER_COLUMN = -0.45
+_PER_LEAF = 0.33
+# Leaves without links are at least this far apart.
+_UNLINKED = 1e6
 
 
 class Linkage(NamedTuple):
@@ -28,44 +24,70 @@ class Linkage(NamedTuple):
 
     children: Array  # (n_leaves - 1, 2)
     distances: Array  # (n_leaves - 1,), never falling
-    n_clusters: int  # that the rows support
+    conductances: Array  # (n_leaves - 1,), the share of the lesser's links that cross
+    valleys: Array  # (n_leaves - 1,), the mean score over the links that each joins
 
 
-def link_leaves(sample: Sample, n_jobs: int | None) -> Linkage:
-    """Order the merges of leaves by the valleys in the rows between them."""
-    leaves, n_leaves = sample.leaves, len(sample.leaves.weights)
-    if n_leaves == 1:
-        return Linkage(np.empty((0, 2), np.intp), np.empty(0), 1)
-    levels = np.log(leaves.weights) - whiten(leaves.covariances)[1] / 2
-    pairs, depths = find_valleys(sample, n_jobs)
-    saddles = levels[pairs].min(axis=1) - depths
+def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Linkage:
+    """Merge the two clusters that have the most links for their size, and repeat.
 
-    # Lower the density through the saddles, as the clusters of its level sets join.
-    clusters, edges, excesses, persistences = DisjointSet(range(n_leaves)), [], [], []
-    for e in np.argsort(-saddles, kind="stable"):
-        if clusters.connected(*pairs[e]):
-            continue
-        sides = [sorted(clusters.subset(leaf)) for leaf in pairs[e]]
-        above = leaves.weights * np.maximum(levels - saddles[e], 0)
-        excess, share = np.array(
-            [[w[s].sum() for s in sides] for w in (above, leaves.weights)]
-        )
-        edges.append(pairs[e])
-        excesses.append(excess.min())
-        persistences.append((excess / share).min() * share.min() ** _SHARE_POWER)
-        clusters.merge(*pairs[e])
+    Their distance is the links that a random graph of the same degrees would put
+    between them, over those that they have.
 
-    bound = _LEAST_PERSISTENCE * min(n_leaves / _FEW_LEAVES, 1) ** 3
-    bounds = bound * (n_leaves / np.arange(n_leaves, 1, -1)) ** _CHAIN_POWER
-    weakest = np.argsort(persistences, kind="stable")
-    apart = np.empty(len(edges), bool)
-    apart[weakest] = np.logical_or.accumulate(np.array(persistences)[weakest] >= bounds)
-    # Mass orders the merges, so that a given number of clusters are not specks.
-    order = np.lexsort([np.array(excesses), apart])
-    distances = np.maximum.accumulate(np.array(excesses)[order])
-    return Linkage(
-        _number_merges(np.array(edges)[order]), distances, int(apart.sum()) + 1
-    )
+    Parameters
+    ----------
+    links : ndarray of shape (n_leaves, n_leaves)
+        The weight of the links between each two leaves.
+    degrees : ndarray of shape (n_leaves,)
+        The weight of all the links of each.
+    valleys : ndarray of shape (n_leaves, n_leaves)
+        The score of the valley between each two, or NaN.
+    gaps : ndarray of shape (n_leaves, n_leaves)
+        The distances between their means, which order the merges without links.
+    """
+    n_leaves = len(links)
+    degrees = degrees.copy()
+    total = degrees.sum()
+    scored = links * ~np.isnan(valleys)
+    links = links + np.outer(degrees, degrees / total) / (_UNLINKED * (1 + gaps))
+    # Each of these adds up when clusters merge.
+    sums = np.array([links, scored, scored * np.nan_to_num(valleys)])
+    sums[0][np.diag_indices(n_leaves)] = -np.inf
+
+    nodes = np.arange(n_leaves)
+    children = np.empty((n_leaves - 1, 2), np.intp)
+    distances = np.empty(n_leaves - 1)
+    conductances = np.empty(n_leaves - 1)
+    scores = np.empty(n_leaves - 1)
+    for step in range(n_leaves - 1):
+        similarities = sums[0] / np.outer(degrees, degrees / total)
+        a, b = np.unravel_index(similarities.argmax(), similarities.shape)
+        children[step] = nodes[[a, b]]
+        distances[step] = 1 / similarities[a, b]
+        conductances[step] = sums[0, a, b] / min(degrees[a], degrees[b])
+        scores[step] = sums[2, a, b] / (sums[1, a, b] + 1e-12)
+        nodes[a] = n_leaves + step
+        degrees[a] += degrees[b]
+        sums[:, a] += sums[:, b]
+        sums[:, :, a] += sums[:, :, b]
+        sums[0, b] = -np.inf
+        sums[0, :, b] = -np.inf
+    return Linkage(children, np.maximum.accumulate(distances), conductances, scores)
+
+
+def count_clusters(linkage: Linkage, n_columns: int) -> int:
+    """Return the number of clusters for which the merges' votes add up to the most.
+
+    A merge votes to be undone if its valley passes a threshold. That is lower where
+    links are few, and in many columns, where valleys fill up. It is higher among many
+    leaves, as some of their valleys are due to chance.
+    """
+    threshold = _THRESHOLD + _PER_CONDUCTANCE * np.log(linkage.conductances)
+    threshold += _PER_COLUMN * np.log(n_columns)
+    threshold += _PER_LEAF * np.log(len(linkage.children) + 1)
+    votes = np.clip(linkage.valleys - threshold, -1, 1)
+    totals = np.cumsum(np.append(0, votes[::-1]))
+    return int(totals.argmax()) + 1
 
 
 def cut_linkage(children: Array, n_clusters: int) -> Array:
@@ -78,12 +100,3 @@ def cut_linkage(children: Array, n_clusters: int) -> Array:
         tops[:n_leaves], return_index=True, return_inverse=True
     )
     return np.argsort(np.argsort(firsts))[clusters]
-
-
-def _number_merges(edges: Array) -> Array:
-    """Turn the edges of a spanning tree, in order, into the nodes that each joins."""
-    nodes, children = np.arange(len(edges) + 1), np.empty_like(edges)
-    for step, edge in enumerate(edges):
-        children[step] = nodes[edge]
-        nodes[np.isin(nodes, children[step])] = len(nodes) + step
-    return children

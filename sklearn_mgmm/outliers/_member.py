@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sklearn_mgmm._gaussian._subspace import Subspace, fit_subspace
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.outliers._subspace import Subspace, fit_subspace
 from sklearn_mgmm.tree import MGMMTree
 from sklearn_mgmm.tree._mixture import FlatMixture
 from sklearn_mgmm.tree._nodes import doubling_cuts, node_gaussians

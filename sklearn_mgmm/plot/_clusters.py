@@ -13,8 +13,8 @@ from sklearn_mgmm.plot._overlay import label_colors
 def plot_dendrogram(model: Any, *, ax: Any = None) -> Any:
     """Draw how the leaves of a clustering merge, with each cluster in its colour.
 
-    The merges above the cut are grey. Heights are ``distances_``, on a square-root
-    scale.
+    The merges above the cut are grey. Heights are ``distances_``, on a log scale
+    above 0.1.
 
     Parameters
     ----------
@@ -58,6 +58,6 @@ def plot_dendrogram(model: Any, *, ax: Any = None) -> Any:
     ax.scatter(
         x[:n_leaves], heights[:n_leaves], 20, colors[:n_leaves], clip_on=False, zorder=3
     )
-    ax.set_yscale("function", functions=(lambda y: np.sqrt(abs(y)), np.square))
-    ax.set(xlabel="Leaves", ylabel="Excess mass, nats a row", xticks=[], ylim=(0, None))
+    ax.set_yscale("symlog", linthresh=0.1)
+    ax.set(xlabel="Leaves", ylabel="Distance", xticks=[], ylim=(0, None))
     return ax

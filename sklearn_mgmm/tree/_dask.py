@@ -61,7 +61,8 @@ def _as_array(X: Any) -> DaskArray:
     return X.copy().compute_chunk_sizes() if np.isnan(X.size) else X
 
 
-def _checked(chunk: Array) -> Array:
+def check_chunk(chunk: Array) -> Array:
+    """Return a chunk as floats, or refuse it."""
     return check_table(chunk, ensure_min_samples=0)
 
 
@@ -74,10 +75,10 @@ def map_chunks(
         if empty.ndim == 1
         else {"chunks": (X.chunks[0], empty.shape[1:])}
     )
-    return X.map_blocks(lambda chunk: function(_checked(chunk)), meta=empty, **shape)
+    return X.map_blocks(lambda chunk: function(check_chunk(chunk)), meta=empty, **shape)
 
 
-def _each_chunk(
+def each_chunk(
     function: Callable[..., Any], X: DaskArray, sample_weight: Any, *columns: list[Any]
 ) -> list[Any]:
     """Compute ``function(chunk, weights, ...)`` for every chunk, in order."""
@@ -99,7 +100,7 @@ def _each_chunk(
 
 def weighted_total(values: DaskArray, sample_weight: Any) -> tuple[float, float]:
     """Return the weighted sum of a 1-D array, and the sum of the weights."""
-    parts = _each_chunk(lambda v, w: ((v * w).sum(), w.sum()), values, sample_weight)
+    parts = each_chunk(lambda v, w: ((v * w).sum(), w.sum()), values, sample_weight)
     total, count = np.sum(parts, axis=0)
     check_weights([count], 1)
     return float(total), float(count)
@@ -109,7 +110,7 @@ def _sample_chunk(
     rate: float, chunk: Array, weights: Array, seed: tuple[int, int]
 ) -> tuple[Array, Array, Array]:
     """Return a random share of a chunk's rows, their weights, and its column limits."""
-    rows, weights = _checked(chunk)[weights > 0], weights[weights > 0]
+    rows, weights = check_chunk(chunk)[weights > 0], weights[weights > 0]
     limits = (
         np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)]) if len(rows) else rows
     )
@@ -122,12 +123,15 @@ def _sample_chunk(
 def sample_chunks(
     X: DaskArray, sample_weight: Any, rate: float, seed: int
 ) -> tuple[Array, Array, Array]:
-    """Return that share of every chunk's rows, their weights, and the extents."""
+    """Return that share of every chunk's rows, their weights, and the limits.
+
+    Those are the least and the greatest value of each column, in all the rows.
+    """
     seeds = [(seed, i) for i in range(X.numblocks[0])]
-    parts = _each_chunk(partial(_sample_chunk, rate), X, sample_weight, seeds)
+    parts = each_chunk(partial(_sample_chunk, rate), X, sample_weight, seeds)
     rows, weights, limits = (np.concatenate(part) for part in zip(*parts, strict=True))
     check_weights([weights.sum()], 1)
-    return rows, weights, column_extent(np.fmin.reduce(limits), np.fmax.reduce(limits))
+    return rows, weights, np.array([np.fmin.reduce(limits), np.fmax.reduce(limits)])
 
 
 class Chunks(NamedTuple):
@@ -140,7 +144,7 @@ class Chunks(NamedTuple):
     def e_step(self, query: Query) -> Expectation:
         """Pass over all the rows once."""
         step = partial(_expect_chunk, self.like, query)
-        parts = _each_chunk(step, self.X, self.sample_weight)
+        parts = each_chunk(step, self.X, self.sample_weight)
         return add_expectations([part for part in parts if part is not None])
 
 
@@ -150,7 +154,7 @@ def _expect_chunk(
     used = weights > 0
     if not used.any():
         return None
-    Z = like.columns.standardize(_checked(chunk)[used])
+    Z = like.columns.standardize(check_chunk(chunk)[used])
     table = replace(like.table, Z=Z, weights=weights[used] / like.unit, n_jobs=None)
     return table.e_step(query)
 
@@ -160,8 +164,8 @@ def fit_chunks(X: DaskArray, sample_weight: Any, settings: Settings) -> Fit:
     if not X.size:
         raise ValueError(f"X is empty: it has shape {X.shape}.")
     rate = min(SAMPLE_ROWS / len(X), SAMPLE_VALUES / X.size, 1.0)
-    rows, weights, extent = sample_chunks(X, sample_weight, rate, settings.seed)
-    prepared = prepare(rows, weights, settings, extent)
+    rows, weights, limits = sample_chunks(X, sample_weight, rate, settings.seed)
+    prepared = prepare(rows, weights, settings, column_extent(*limits))
     if rate == 1 or not settings.refine:
         return fit_prepared(prepared, settings)[0]
     table = prepared.table

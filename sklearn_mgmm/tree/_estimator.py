@@ -20,7 +20,7 @@ from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._gaussian._prior import FAMILIES
 from sklearn_mgmm._migrations import Versioned, tree_from_format_1, tree_from_format_2
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
-from sklearn_mgmm._validation import check_weights, column_indices
+from sklearn_mgmm._validation import check_weights, column_indices, column_names
 from sklearn_mgmm.tree import _dask, _stream
 from sklearn_mgmm.tree._criteria import CRITERIA
 from sklearn_mgmm.tree._export import tree_text
@@ -737,14 +737,8 @@ class MGMMTree(DensityMixin, Versioned):
         check_scalar(digits, "digits", Integral, min_val=1)
         if max_depth is not None:
             check_scalar(max_depth, "max_depth", Integral, min_val=0)
-        numbered = [f"x{i}" for i in range(self.n_features_in_)]
-        if feature_names is None:
-            feature_names = getattr(self, "feature_names_in_", numbered)
-        if len(feature_names) != len(numbered):
-            raise ValueError(
-                f"Got {len(feature_names)} feature_names for {len(numbered)} columns."
-            )
-        return tree_text(self.tree_, feature_names, max_depth, digits)
+        names = column_names(self, feature_names)
+        return tree_text(self.tree_, names, max_depth, digits)
 
     @property
     def precisions_cholesky_(self) -> Array:

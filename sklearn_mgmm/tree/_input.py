@@ -43,9 +43,8 @@ def map_rows(
     estimator: BaseEstimator, X: Any, function: Callable[[Array], Array], empty: Array
 ) -> Array:
     """Check X and apply a function, lazily for Dask. It gives ``empty`` for no rows."""
-    rows = check_rows(estimator, X, reset=False)
-    return (
-        _dask.map_chunks(rows, function, empty)
-        if _dask.is_dask(rows)
-        else function(rows)
-    )
+    width = max(estimator.n_features_in_, MAX_COLUMNS)
+    rows = check_rows(estimator, X, reset=False, max_columns=width)
+    if _dask.is_dask(rows):
+        return _dask.map_chunks(rows, function, empty)
+    return function(rows)

@@ -292,8 +292,8 @@ class Refiner:
         if settings.counts_entropy:
             by_merging -= step.entropies
         by_deleting = charges[:n_leaves] - step.losses
-        shrinking = size_value(n_leaves - 1, settings) - size_value(n_leaves, settings)
-        shrinking *= groups.units[:n_leaves]
+        change = size_value(n_leaves - 1, settings) - size_value(n_leaves, settings)
+        shrinking = change * groups.units[:n_leaves]
         return by_merging + shrinking[:, None], by_deleting + shrinking
 
 

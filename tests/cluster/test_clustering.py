@@ -5,9 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.cluster.hierarchy import is_valid_linkage
+from scipy.cluster.hierarchy import is_valid_linkage, linkage
+from scipy.spatial.distance import squareform
 from scipy.stats import norm
-from sklearn.datasets import load_iris, make_circles, make_moons
+from sklearn.datasets import (
+    load_digits,
+    load_iris,
+    make_blobs,
+    make_circles,
+    make_moons,
+)
 from sklearn.metrics import adjusted_rand_score as ari
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
@@ -15,7 +22,8 @@ from sklearn.utils.estimator_checks import (
 )
 
 from sklearn_mgmm import MGMMClustering
-from sklearn_mgmm.cluster._valleys import valley_depth
+from sklearn_mgmm.cluster._linkage import link_leaves
+from sklearn_mgmm.cluster._valleys import valley_score
 from sklearn_mgmm.plot import plot_dendrogram
 
 MOONS, SIDES = make_moons(1200, noise=0.06, random_state=1)
@@ -87,13 +95,123 @@ def test_the_steps_of_a_rounded_column_are_not_gaps():
     assert fit(np.c_[np.floor(X[:, 0]), X[:, 1]]).n_clusters_ == 1
 
 
-def test_the_depth_of_a_valley_is_that_of_the_density():
-    places = norm.ppf(np.linspace(0, 1, 200_001)[1:-1], scale=0.2)
-    both, ones = np.append(places, places + 1), np.ones(2 * len(places))
-    density = norm.pdf([[0, 0.5], [1, 0.5]], scale=0.2).sum(axis=0)
-    depth = valley_depth(both, 100 * ones, 0.01)
-    assert depth == pytest.approx(np.log(density[0] / density[1]), abs=0.02)
-    assert valley_depth(both, ones / 5000, 0.01) == 0  # too few rows to tell
+def test_a_valley_is_scored_by_the_counts_that_the_density_gives():
+    places = norm.ppf(np.linspace(0, 1, 20_001)[1:-1], scale=0.15)
+    both = np.append(places, places + 1)
+    windows = norm.cdf([[0.2, -0.2], [0.7, 0.3]], scale=0.15) @ [1, -1]
+    peak, trough = len(places) * windows * [1, 2]
+    expected = np.sqrt(peak) - np.sqrt(trough)
+    assert valley_score(both, np.ones(len(both))) == pytest.approx(expected, 0.01)
+    assert valley_score(places + 0.5, np.ones(len(places))) == 0
+
+
+def test_at_equal_degrees_paris_is_the_average_linkage_of_the_links():
+    between = np.random.default_rng(0).random(12 * 11 // 2)
+    links = squareform(between)
+    found = link_leaves(
+        links, np.full(12, 20.0), np.zeros((12, 12)), np.full((12, 12), 1e9)
+    )
+    expected = linkage(1 - between, "average")
+    assert_array_equal(np.sort(found.children), expected[:, :2])
+    assert_allclose(found.distances, 20 / 12 / (1 - expected[:, 2]))
+
+
+def test_small_clouds_with_one_peak_are_seldom_split():
+    rng = np.random.default_rng(0)
+    clouds = [*rng.random((10, 100, 2)), *rng.lognormal(0, 0.7, (10, 100, 2))]
+    assert sum(fit(X).n_clusters_ > 1 for X in clouds) <= 3
+    assert fit(rng.poisson(1, (2000, 3))).n_clusters_ == 1
+
+
+def test_repeated_readings_of_a_subject_are_no_cluster():
+    X, y = make_blobs(90, centers=[[0, 0], [8, 0], [0, 8]], random_state=0)
+    readings = np.random.default_rng(0).normal(X.repeat(10, axis=0), 0.01)
+    assert ari(y.repeat(10), fit(readings).labels_) > 0.95
+
+
+def test_a_flag_that_shifts_the_measurements_does_not_halve_the_clusters():
+    rng = np.random.default_rng(0)
+    y = np.arange(360) % 3
+    sex = rng.integers(2, size=360)
+    X = rng.normal(7 * np.eye(4)[y] + sex[:, None])
+    assert ari(y, fit(np.c_[X, sex, 1 - sex]).labels_) > 0.95
+
+
+def test_a_rare_cluster_outlasts_the_sample():
+    X, _ = make_blobs([50_000, 50_000, 40], 3, random_state=1, center_box=(-30, 30))
+    assert sorted(fit(X).cluster_sizes_) == [40, 50_000, 50_000]
+
+
+def test_a_grid_of_small_clusters_is_not_joined():
+    y = np.arange(6400) % 64
+    assert (
+        fit(np.random.default_rng(0).normal(5 * np.c_[y // 8, y % 8])).n_clusters_ == 64
+    )
+
+
+def test_a_wide_constant_table_is_one_cluster():
+    assert fit(np.ones((20, 300))).n_clusters_ == 1
+
+
+def test_digits_are_clustered_as_they_are():
+    X, y = load_digits(return_X_y=True)
+    assert ari(y, fit(X).labels_) > 0.5
+    assert ari(y, fit(X, k=10).labels_) > 0.5
+
+
+@pytest.fixture(scope="module")
+def embeddings():
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 5
+    X = rng.normal(0.3 * rng.normal(size=(5, 1536))[y]).astype(np.float32)
+    return X, y
+
+
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_embeddings_are_taken_as_they_are(embeddings, missing):
+    X, y = embeddings
+    X = np.where(np.random.default_rng(1).random(X.shape) < missing, np.nan, X)
+    model = fit(X[:500])
+    assert ari(y, model.predict(X)) == 1
+    expected = [np.nanmean(X[:500][model.labels_ == k], axis=0) for k in range(5)]
+    assert_allclose(model.cluster_centers_, expected, atol=1e-5)
+
+
+def test_embeddings_may_be_on_dask(embeddings):
+    X, y = embeddings
+    model = MGMMClustering(random_state=0)
+    labels = model.fit_predict(da.from_array(X, chunks=(250, 1000))).compute()
+    assert ari(y, labels) == 1
+    assert_array_equal(model.cluster_sizes_, [120] * 5)
+
+
+def test_too_many_columns_are_refused_before_a_copy():
+    with pytest.raises(ValueError, match="limit is 4,096"):
+        fit(np.broadcast_to(np.int8(0), (10**8, 4097)))
+
+
+def test_sizes_and_centres_are_those_of_the_weighted_labels():
+    weights = np.arange(1200) % 4
+    model = fit(MOONS + 1e9, weights)
+    assert_allclose(model.cluster_sizes_, np.bincount(model.labels_, weights))
+    for label, center in enumerate(model.cluster_centers_):
+        mean = np.average(MOONS, axis=0, weights=weights * (model.labels_ == label))
+        assert_allclose(center - 1e9, mean, atol=1e-5)
+    assert_allclose(model.cut(1).cluster_sizes_, [weights.sum()])
+
+
+def test_the_text_names_the_columns_that_differ_in_their_units():
+    sides = np.tile([-1.0, 1.0], 50)
+    year = np.append(1990 + sides, 2020 + 2 * sides) + np.linspace(0, 1e-3, 200)
+    noise = np.random.default_rng(0).normal(size=200)
+    frame = pd.DataFrame({"noise": noise, "constant": 7.0, "year": year})
+    model = fit(frame, k=2)
+    first = model.labels_[0]
+    lines = model.export_text(max_features=1, digits=2).splitlines()
+    assert lines[2 * first] == f"Cluster {first}: size 100 (50.0%)"
+    assert lines[2 * first + 1] == "    year: 1990 ± 1, against 2020 ± 2"
+    assert "constant" not in model.export_text()
+    assert model.cut(1).export_text() == "Cluster 0: size 200 (100.0%)"
 
 
 def test_every_route_to_the_labels_agrees(model):
@@ -101,8 +219,9 @@ def test_every_route_to_the_labels_agrees(model):
     assert ari(SIDES, model.labels_) == 1
     assert_array_equal(model.predict(MOONS), model.labels_)
     assert_array_equal(proba.argmax(axis=1), model.labels_)
-    first = model.estimator_.predict_proba(MOONS)[:, model.leaf_clusters_ == 0]
-    assert_allclose(proba, np.c_[first.sum(axis=1), 1 - first.sum(axis=1)], atol=1e-12)
+    assert_allclose(proba.sum(axis=1), 1)
+    leaves = model.estimator_.labels_
+    assert_array_equal(model.leaf_clusters_[leaves], model.labels_)
 
 
 def test_cuts_are_nested_and_equal_a_fit(model):

@@ -171,3 +171,14 @@ def test_a_later_format_is_refused():
     state = {**MGMMTree().__getstate__(), "_format_version": 99}
     with pytest.raises(ValueError, match="format 99"):
         MGMMTree.__new__(MGMMTree).__setstate__(state)
+
+
+@pytest.mark.parametrize("name", ["clustering", "clustering_gaps", "clustering_cut"])
+def test_a_stored_clustering_explains_itself(name):
+    model, key = load("format_2", name)
+    X = INPUTS["format_2"][key]
+    labels = model.predict(X)
+    assert_allclose(model.cluster_sizes_, np.bincount(labels), rtol=0.05)
+    means = [np.nanmean(X[labels == k], axis=0) for k in range(model.n_clusters_)]
+    assert_allclose(model.cluster_centers_, means, atol=0.2)
+    assert model.export_text().count("Cluster") == model.n_clusters_

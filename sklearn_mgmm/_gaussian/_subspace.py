@@ -43,14 +43,15 @@ class Subspace(NamedTuple):
 
 
 def fit_subspace(Z: Array, n_axes: int, seed: int) -> Subspace:
-    """Find the axes, filling any gaps from one more axis at a time.
+    """Find the axes, filling any gaps from twice as many axes each time.
 
     With all the axes at once, some would follow the pattern of the gaps.
     """
     gaps = np.isnan(Z)
     center = np.nanmean(Z, axis=0)
     filled = np.where(gaps, 0, Z - center)
-    for rank in range(1 if gaps.any() else n_axes, n_axes + 1):
+    fewer = [2**i for i in range(n_axes) if 2**i < n_axes]
+    for rank in [*fewer, n_axes] if gaps.any() else [n_axes]:
         left, values, axes = randomized_svd(filled, rank, n_iter=1, random_state=seed)
         residuals = (filled - left * values @ axes)[~gaps]
         # Each axis has used up the freedom of a row and of a column.

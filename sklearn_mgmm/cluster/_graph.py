@@ -1,0 +1,140 @@
+"""A sample of the rows, and the graph of their nearest neighbours."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.neighbors import NearestNeighbors
+
+from sklearn_mgmm._gaussian._columns import (
+    SURVEY_SIZE,
+    Columns,
+    column_extent,
+    describe_columns,
+)
+from sklearn_mgmm._gaussian._density import Whitened
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.tree._mixture import FlatMixture
+from sklearn_mgmm.tree._rows import distinct_rows, spread_sample
+
+# The sample has this many rows for each leaf, within these bounds.
+_ROWS_PER_LEAF = 200
+_LEAST_ROWS = 2**13
+MOST_ROWS = 2**15
+# A row is linked to this many others, but to at most this share of all.
+_N_NEIGHBORS = 15
+_NEIGHBOR_SHARE = 1 / 8
+# A row is a copy of another that is this much nearer than its last neighbour.
+_COPY_DISTANCE = 0.1
+
+
+class Graph(NamedTuple):
+    """Standardised rows without gaps, and the links between them."""
+
+    rows: Array  # (n_rows, d)
+    dithered: Array  # (n_rows, d), spread over the steps to which they were rounded
+    weights: Array  # (n_rows,)
+    links: csr_array  # (n_rows, n_rows), symmetric
+    columns: Columns
+
+
+def build_graph(
+    X: Array,
+    weights: Array,
+    leaves: FlatMixture,
+    counts: Array,
+    variance: Array | None,
+    rng: np.random.Generator,
+    *,
+    one_unit: bool,
+) -> Graph:
+    """Sample the rows that some leaves were fitted to, and link them.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, n_features)
+        The rows, or a fair sample of them.
+    weights : ndarray of shape (n_rows,)
+        How many draws each is worth.
+    leaves : FlatMixture
+        They fill any gaps.
+    counts : ndarray of shape (n_leaves,)
+        The draws of each leaf in the whole table.
+    variance : ndarray of shape (n_features,) or None
+        The measurement variances, if the columns do not show them.
+    rng : Generator
+        For the gaps and the dither.
+    one_unit : bool
+        Whether the columns share a unit of distance, as principal components do.
+        Otherwise each one's unit is its spread within the leaves.
+    """
+    size = np.clip(_ROWS_PER_LEAF * len(counts), _LEAST_ROWS, MOST_ROWS)
+    rows, weights = _sample(X, weights, int(size))
+    survey = rows[:: -(-len(rows) // SURVEY_SIZE)]
+    columns = _describe(survey, leaves, variance)
+
+    # Draws from a rare leaf stand in for the rows of it that the sample has missed.
+    sampled = counts * min(weights.sum() / counts.sum(), 1)
+    missed = np.minimum(counts, 2 * _N_NEIGHBORS) - sampled
+    components = np.repeat(np.arange(len(counts)), missed.clip(0).astype(np.intp))
+    rows = np.vstack([leaves.impute(rows, rng), leaves.draw(components, rng)])
+    weights = np.append(weights, np.ones(len(components)))
+
+    Z = columns.standardize(rows)
+    dithered = Z + np.sqrt(12 * columns.noise) * rng.uniform(-0.5, 0.5, Z.shape)
+    if one_unit:
+        points = dithered * columns.scale[columns.varying]
+    else:
+        shares, _, covariances = standardize_leaves(leaves, columns)[:3]
+        points = dithered / np.sqrt(shares @ covariances.diagonal(axis1=1, axis2=2))
+    kept = _without_copies(points)
+    return Graph(Z[kept], dithered[kept], weights[kept], _links(points[kept]), columns)
+
+
+def standardize_leaves(leaves: FlatMixture, columns: Columns) -> Whitened:
+    """Express leaves in the standardised columns."""
+    keep = columns.varying
+    inverse = 1 / columns.scale[keep]
+    centred = leaves.gaussians._replace(means=leaves.gaussians.means - columns.center)
+    scaled = centred.marginal(keep).affine(np.diag(inverse), np.zeros(len(keep)))
+    return Whitened.of(scaled)
+
+
+def _sample(X: Array, weights: Array, size: int) -> tuple[Array, Array]:
+    """Return at most ``size`` rows, repeated as often as they were drawn."""
+    rows, counts, _, _ = distinct_rows(X[weights > 0], weights[weights > 0])
+    copies = np.maximum(np.rint(counts), 1)
+    chosen = spread_sample(copies, int(min(copies.sum(), size)))
+    return rows[chosen], (counts / copies)[chosen]
+
+
+def _describe(survey: Array, leaves: FlatMixture, variance: Array | None) -> Columns:
+    """Describe the columns, of which those vary that do in the leaves."""
+    shares, means, covariances = leaves.gaussians
+    center = shares @ means
+    spreads = covariances.diagonal(axis1=1, axis2=2) + (means - center) ** 2
+    extent = np.nan_to_num(
+        column_extent(np.fmin.reduce(survey), np.fmax.reduce(survey))
+    )
+    # The survey may have missed every row that differs.
+    extent = np.where(extent > 0, extent, np.sqrt(shares @ spreads))
+    survey = np.where(np.isnan(survey).all(axis=0), center, survey)
+    return describe_columns(survey, extent * ~leaves.constant, variance)
+
+
+def _without_copies(points: Array) -> Array:
+    """Return one row of each tight group, such as the readings of one subject."""
+    search = NearestNeighbors(n_neighbors=min(_N_NEIGHBORS + 1, len(points)))
+    distances, neighbors = search.fit(points).kneighbors(points)
+    is_copy = distances <= _COPY_DISTANCE * distances[:, -1:]
+    is_copy[:, 0] = True  # the row itself, whatever the rounding
+    return np.unique(np.where(is_copy, neighbors, len(points)).min(axis=1))
+
+
+def _links(points: Array) -> csr_array:
+    """Count 1 for each direction in which two rows are neighbours."""
+    if len(points) == 1:
+        return csr_array(np.ones((1, 1)))
+    n_neighbors = np.clip(int(_NEIGHBOR_SHARE * len(points)), 1, _N_NEIGHBORS)
+    links = NearestNeighbors(n_neighbors=n_neighbors).fit(points).kneighbors_graph()
+    return csr_array(links + links.T)

@@ -1,0 +1,86 @@
+"""The sizes, means and spreads of clusters, and their description in words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
+
+
+class Profiles(NamedTuple):
+    """Groups of rows, column by column. A column with no value has a mean of 0."""
+
+    sizes: Array  # (n_groups,), the weight of the rows
+    known: Array  # (n_groups, n_features), the weight of those with a value
+    means: Array  # (n_groups, n_features)
+    variances: Array  # (n_groups, n_features)
+
+    def pool(self, labels: Array, n_groups: int) -> "Profiles":
+        """Join the groups that have the same label."""
+        members = csr_array(
+            (np.ones(len(labels)), (labels, np.arange(len(labels)))),
+            shape=(n_groups, len(labels)),
+        )
+        known = members @ self.known
+        divisor = np.where(known > 0, known, 1)
+        means = members @ (self.known * self.means) / divisor
+        squares = self.variances + (self.means - means[labels]) ** 2
+        variances = members @ (self.known * squares) / divisor
+        return Profiles(members @ self.sizes, known, means, variances)
+
+
+def add_profiles(parts: list[Profiles]) -> Profiles:
+    """Join the profiles of the same groups in separate rows."""
+    n_groups = len(parts[0].sizes)
+    stacked = Profiles._make(map(np.concatenate, zip(*parts, strict=True)))
+    return stacked.pool(np.tile(np.arange(n_groups), len(parts)), n_groups)
+
+
+def profile_rows(X: Array, weights: Array, labels: Array, n_groups: int) -> Profiles:
+    """Describe the rows of each label."""
+    total = Profiles(np.zeros(n_groups), *np.zeros((3, n_groups, X.shape[1])))
+    for block in blocks(len(X), BLOCK_VALUES // X.shape[1]):
+        known = ~np.isnan(X[block]) * weights[block, None]
+        values = np.where(known > 0, X[block], np.float64(0))
+        rows = Profiles(weights[block], known, values, np.zeros(1))
+        total = add_profiles([total, rows.pool(labels[block], n_groups)])
+    return total
+
+
+def cluster_text(
+    clusters: Profiles, names: Sequence[str], max_features: int, digits: int
+) -> str:
+    """Give each cluster's size, and the columns in which it differs most."""
+    n_clusters = len(clusters.sizes)
+    lines = []
+    for label, size in enumerate(clusters.sizes):
+        amount = f"{size:,.0f}" if size == round(size) else f"{size:.{digits}g}"
+        share = size / clusters.sizes.sum()
+        lines.append(f"Cluster {label}: size {amount} ({share:.1%})")
+
+        is_other = np.arange(n_clusters) != label
+        _, known, means, variances = clusters.pool(is_other.astype(np.intp), 2)
+        gaps = abs(means[0] - means[1]) * known.all(axis=0)
+        # The gap as a share of the total spread is finite for a constant cluster too.
+        spreads = np.sqrt(variances.sum(axis=0) + gaps**2)
+        differs = gaps > 1e-12 * abs(means[0])
+        contrasts = np.divide(gaps, spreads, out=np.zeros(len(gaps)), where=differs)
+        for j in np.argsort(-contrasts, kind="stable")[
+            : min(max_features, differs.sum())
+        ]:
+            own, rest = (
+                _mean_and_sd(means[side, j], variances[side, j], gaps[j], digits)
+                for side in (0, 1)
+            )
+            lines.append(f"    {names[j]}: {own}, against {rest}")
+    return "\n".join(lines)
+
+
+def _mean_and_sd(mean: float, variance: float, gap: float, digits: int) -> str:
+    """Show enough digits that a gap is not lost in a large offset, such as a year."""
+    leading = int(np.log10(max(abs(mean) / gap, 1)))
+    rounded_mean = float(f"{mean:.{digits + leading}g}")
+    rounded_sd = float(f"{np.sqrt(variance):.{digits}g}")
+    return f"{rounded_mean:.15g} ± {rounded_sd:.15g}"

@@ -1,0 +1,50 @@
+"""Leaves whose borders follow the graph of nearest neighbours."""
+
+import numpy as np
+from scipy.special import softmax
+
+from sklearn_mgmm._gaussian import _prior
+from sklearn_mgmm._gaussian._density import (
+    Whitened,
+    factorize,
+    posterior,
+    weighted_statistics,
+)
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.cluster._graph import Graph
+
+# The steps of the mean field, and the nats by which unanimous neighbours sway a row.
+_N_STEPS = 5
+_COUPLING = 8.0
+# In more columns than this, Gaussians are too sure of themselves, and are tempered.
+_TRUSTED_COLUMNS = 4
+# No probability counts as less than this, and no leaf loses all its rows.
+TRACE = 1e-3
+
+
+def responsibilities(graph: Graph, leaves: Whitened, n_jobs: int | None) -> Array:
+    """Return the probability of each leaf, of shape (n_rows, n_leaves)."""
+    _, proba = posterior(graph.rows, factorize(leaves), n_jobs, proba=True)
+    return proba
+
+
+def smooth_leaves(graph: Graph, proba: Array, n_jobs: int | None) -> Whitened:
+    """Take one step of EM under a Potts prior on the graph.
+
+    ``proba``, of shape (n_rows, n_leaves), holds the responsibilities without it.
+    """
+    trust = min(_TRUSTED_COLUMNS / graph.rows.shape[1], 1)
+    evidence = trust * np.log(proba + TRACE)
+    degrees = graph.links.sum(axis=1)[:, None]
+    smoothed = proba
+    for _ in range(_N_STEPS):
+        votes = graph.links @ smoothed / degrees
+        smoothed = softmax(evidence + _COUPLING * votes, axis=1)
+
+    # Far rows would widen a leaf at any probability.
+    smoothed[smoothed < 10 * TRACE] = 0
+    shares = (smoothed + TRACE * (proba + 1e-12)).T * graph.weights
+    statistics = weighted_statistics(graph.rows, shares, n_jobs)
+    squares = shares @ graph.weights
+    groups = _prior.to_groups(statistics, graph.columns.noise, squares)
+    return Whitened.of(_prior.estimate(groups, _prior.learn(groups, "auto")))
