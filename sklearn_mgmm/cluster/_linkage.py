@@ -9,12 +9,12 @@ import numpy as np
 
 from sklearn_mgmm._runtime import Array
 
-# The valley score that sets clusters apart, at a conductance of 1, in one column, and
+# The valley score that sets clusters apart, at a contact of 1, in one column, and
 # with one leaf. It changes by these amounts for each e-fold of the three.
-_THRESHOLD = 2.45
-_PER_CONDUCTANCE = 0.35
-_PER_COLUMN = -0.45
-_PER_LEAF = 0.33
+_THRESHOLD = 2.55
+_PER_CONTACT = 0.35
+_PER_COLUMN = -0.6
+_PER_LEAF = 0.35
 # Leaves without links are at least this far apart.
 _UNLINKED = 1e6
 
@@ -24,7 +24,8 @@ class Linkage(NamedTuple):
 
     children: Array  # (n_leaves - 1, 2)
     distances: Array  # (n_leaves - 1,), never falling
-    conductances: Array  # (n_leaves - 1,), the share of the lesser's links that cross
+    sizes: Array  # (n_leaves - 1,), the links of the lesser of the two clusters
+    contacts: Array  # (n_leaves - 1,), the share of the greater's links that cross
     valleys: Array  # (n_leaves - 1,), the mean score over the links that each joins
 
 
@@ -57,14 +58,16 @@ def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Li
     nodes = np.arange(n_leaves)
     children = np.empty((n_leaves - 1, 2), np.intp)
     distances = np.empty(n_leaves - 1)
-    conductances = np.empty(n_leaves - 1)
+    sizes = np.empty(n_leaves - 1)
+    contacts = np.empty(n_leaves - 1)
     scores = np.empty(n_leaves - 1)
     for step in range(n_leaves - 1):
         similarities = sums[0] / np.outer(degrees, degrees / total)
         a, b = np.unravel_index(similarities.argmax(), similarities.shape)
         children[step] = nodes[[a, b]]
         distances[step] = 1 / similarities[a, b]
-        conductances[step] = sums[0, a, b] / min(degrees[a], degrees[b])
+        sizes[step] = min(degrees[a], degrees[b])
+        contacts[step] = sums[0, a, b] / max(degrees[a], degrees[b])
         scores[step] = sums[2, a, b] / (sums[1, a, b] + 1e-12)
         nodes[a] = n_leaves + step
         degrees[a] += degrees[b]
@@ -72,20 +75,26 @@ def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Li
         sums[:, :, a] += sums[:, :, b]
         sums[0, b] = -np.inf
         sums[0, :, b] = -np.inf
-    return Linkage(children, np.maximum.accumulate(distances), conductances, scores)
+    return Linkage(
+        children=children,
+        distances=np.maximum.accumulate(distances),
+        sizes=sizes,
+        contacts=contacts,
+        valleys=scores,
+    )
 
 
 def count_clusters(linkage: Linkage, n_columns: int) -> int:
     """Return the number of clusters for which the merges' votes add up to the most.
 
-    A merge votes to be undone if its valley passes a threshold. That is lower where
-    links are few, and in many columns, where valleys fill up. It is higher among many
-    leaves, as some of their valleys are due to chance.
+    A merge votes, with the size of its lesser cluster, to be undone if its valley
+    passes a threshold. That is lower where links are few, and in many columns, where
+    valleys fill up. It is higher among many leaves, as some valleys are due to chance.
     """
-    threshold = _THRESHOLD + _PER_CONDUCTANCE * np.log(linkage.conductances)
+    threshold = _THRESHOLD + _PER_CONTACT * np.log(linkage.contacts)
     threshold += _PER_COLUMN * np.log(n_columns)
     threshold += _PER_LEAF * np.log(len(linkage.children) + 1)
-    votes = np.clip(linkage.valleys - threshold, -1, 1)
+    votes = linkage.sizes * np.clip(linkage.valleys - threshold, -1, 1)
     totals = np.cumsum(np.append(0, votes[::-1]))
     return int(totals.argmax()) + 1
 
