@@ -10,6 +10,8 @@ import os
 import subprocess
 import sys
 import venv
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -31,6 +33,33 @@ def set_up(extras: str) -> None:
     stamp.write_bytes(project)
 
 
+def extras_for(arguments: list[str]) -> str:
+    """Name the extras that the files among the arguments may need, such as "[geo]"."""
+    files = []
+    for before, word in pairwise(arguments):
+        option, _, value = word.rpartition("=") if word[:2] == "--" else ("", "", word)
+        if "--out" not in (before, option) and value:
+            files += (
+                [Path(value), *Path(value).rglob("*")] if os.path.exists(value) else []
+            )
+    extras = set()
+    for path in filter(Path.is_file, files):
+        if path.suffix.lower() in (".tif", ".tiff"):
+            extras.add("geo")
+        elif "medical" not in extras and is_medical(path):
+            extras.add("medical")
+    return f"[{','.join(sorted(extras))}]" if extras else ""
+
+
+def is_medical(path: Path) -> bool:
+    """Tell a file for SimpleITK by its extension, or by DICOM's signature."""
+    if path.suffix.lower() in (".dcm", ".nrrd", ".nhdr", ".mha", ".mhd"):
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+    return False
+
+
 def main(arguments: list[str]) -> int:
     if not arguments:
         sys.exit(__doc__)
@@ -39,7 +68,7 @@ def main(arguments: list[str]) -> int:
         return subprocess.call(
             [PYTHON, "-m", "pytest", "-n2", *arguments[1:]], cwd=ROOT
         )
-    set_up("")
+    set_up(extras_for(arguments))
     return subprocess.call([PYTHON, "-m", "sklearn_mgmm", *arguments])
 
 

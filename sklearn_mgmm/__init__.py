@@ -9,6 +9,7 @@ from sklearn_mgmm.segmentation import (
     RegionHierarchy,
     RegionSegmenter,
     segment,
+    split_objects,
 )
 from sklearn_mgmm.spatial import StudentTSVGMM
 from sklearn_mgmm.tree import MGMMTree
@@ -28,4 +29,5 @@ __all__ = [
     "StereoFeatures",
     "StudentTSVGMM",
     "segment",
+    "split_objects",
 ]

@@ -179,6 +179,7 @@ def spatial_from_format_2(state: State) -> State:
         before = state["_inference"]
         shaded = before["degree"] > 0
         state["_edge_weights"] = None
+        state["_marks"] = []
         state["_first_classes"] = state["_classes"]
         state["_inference"] = {
             "algorithm": "mean_field",

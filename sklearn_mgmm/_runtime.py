@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from joblib import cpu_count
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.utils import check_random_state
@@ -27,6 +29,7 @@ _Result = TypeVar("_Result")
 
 # "reassoc" lets sums vectorise. "nnan" and "ninf" would break tests against inf.
 _OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz"}, "error_model": "numpy"}
+_KERNEL_OPTIONS: Any = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
 _ROUTINE_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, **_OPTIONS}
 _n_cores = cache(cpu_count)
 
@@ -37,16 +40,24 @@ def _source_digest() -> str:
     return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 
+class _Cache(FunctionCache):
+    """Numba's cache, except that a full disk does not abort the call that compiled."""
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, data)
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function at its first call, cache it, and run it without the GIL."""
     # Numba names a cache file after the function, and watches that function's file
     # alone. Routines and constants from other files are compiled in too.
     function.__qualname__ += f"_{_source_digest()}"
-    jit = partial(numba.njit, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
-    try:
-        return cast(_Function, jit(cache=True)(function))
-    except RuntimeError:  # No folder is writable, so each process compiles afresh.
-        return cast(_Function, jit(cache=False)(function))
+    compiled = numba.njit(**_KERNEL_OPTIONS)(function)
+    # If no folder is writable, each process compiles afresh.
+    with suppress(RuntimeError):
+        compiled._cache = _Cache(function)
+    return cast(_Function, compiled)
 
 
 def routine(function: _Function) -> _Function:

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._validation import check_weights
 
 __all__ = [
     "boundary_displacement_error",
@@ -115,7 +117,11 @@ def covering(maps: Maps, labels: ArrayLike) -> float:
     return pooled_covering([maps], [labels])
 
 
-def pooled_covering(all_maps: Sequence[Maps], all_labels: Sequence[ArrayLike]) -> float:
+def pooled_covering(
+    all_maps: Sequence[Maps],
+    all_labels: Sequence[ArrayLike],
+    sample_weight: ArrayLike | None = None,
+) -> float:
     """Covering of a data set, pooled as the Berkeley benchmark pools it.
 
     Every reference region of every image counts by its area, so an image with more
@@ -127,6 +133,8 @@ def pooled_covering(all_maps: Sequence[Maps], all_labels: Sequence[ArrayLike]) -
         The reference map or maps of each image.
     all_labels : sequence of length n_images
         The segmentation of each image.
+    sample_weight : array-like of shape (n_images,), optional
+        A factor on the areas of each image.
 
     Returns
     -------
@@ -141,14 +149,16 @@ def pooled_covering(all_maps: Sequence[Maps], all_labels: Sequence[ArrayLike]) -
     0.875
     """
     covered = area = 0.0
-    for maps, labels in _each_image(all_maps, all_labels):
+    images = _each_image(all_maps, all_labels)
+    weights = check_weights(sample_weight, len(all_maps))
+    for (maps, labels), weight in zip(images, weights, strict=True):
         for rows, columns, counts in _overlaps(maps, labels):
             sizes = np.bincount(rows, counts)
             unions = sizes[rows] + np.bincount(columns, counts)[columns] - counts
             best = np.zeros_like(sizes)
             np.maximum.at(best, rows, counts / unions)
-            covered += float(sizes @ best)
-            area += sizes.sum()
+            covered += weight * float(sizes @ best)
+            area += weight * sizes.sum()
     return float(covered / area)
 
 
@@ -202,7 +212,8 @@ def get_scorer(name: str) -> Callable[[Any, Any, Sequence[Maps]], float]:
     Returns
     -------
     scorer : callable
-        ``scorer(segmenter, images, maps)`` scores ``segmenter.predict(images)``.
+        ``scorer(segmenter, images, maps)`` scores ``segmenter.predict(images)``. It
+        takes a ``sample_weight`` by image, which ``set_score_request`` can route to it.
 
     Examples
     --------
@@ -223,7 +234,30 @@ def get_scorer(name: str) -> Callable[[Any, Any, Sequence[Maps]], float]:
     }
     if name not in scores:
         raise ValueError(f"name must be one of {list(scores)}; got {name!r}.")
-    return partial(_score_segmenter, scores[name])
+    return _Scorer(scores[name])
+
+
+class _Scorer(BaseEstimator):
+    """A score of a segmenter. As an estimator, it gets ``set_score_request``."""
+
+    def __init__(self, metric: Callable[..., float]) -> None:
+        self.metric = metric
+
+    def __call__(
+        self,
+        segmenter: Any,
+        images: Any,
+        maps: Sequence[Maps],
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        score = partial(self.score, sample_weight=sample_weight)
+        return _score_segmenter(score, segmenter, images, maps)
+
+    def score(
+        self, y: Sequence[Maps], X: Any, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """Score the label maps X against the reference maps y."""
+        return self.metric(y, X, sample_weight)
 
 
 def _score_segmenter(
@@ -240,9 +274,12 @@ def _mean(
     sign: int,
     all_maps: Sequence[Maps],
     all_labels: Sequence[ArrayLike],
+    sample_weight: ArrayLike | None = None,
 ) -> float:
     scores = [metric(*image) for image in _each_image(all_maps, all_labels)]
-    return sign * float(np.mean(scores))
+    return sign * float(
+        np.average(scores, weights=check_weights(sample_weight, len(scores)))
+    )
 
 
 def _each_image(

@@ -168,3 +168,11 @@ def test_weights_can_be_routed():
         search = GridSearchCV(tree, {"max_leaf_nodes": [1]}, cv=KFold(2))
         fitted = search.fit(X, sample_weight=weights).best_estimator_
     assert fitted.means_[0] == pytest.approx(np.average(X, axis=0, weights=weights))
+
+
+def test_a_full_cache_folder_does_not_abort_a_call(monkeypatch):
+    def refuse(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile.save", refuse)
+    assert kernel(lambda x: x + 1)(1) == 2

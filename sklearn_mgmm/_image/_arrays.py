@@ -44,8 +44,8 @@ def as_list(X: Any) -> list[Any]:
 
 
 def is_lazy(image: Any) -> bool:
-    """Tell a Dask array, without importing Dask."""
-    return hasattr(image, "dask") and hasattr(image, "chunks")
+    """Tell a Dask array, or an xarray around one, without importing Dask."""
+    return hasattr(image, "__dask_graph__") and bool(getattr(image, "chunks", None))
 
 
 def as_array(image: Any) -> Array:

@@ -1,6 +1,7 @@
 """Filters that read valid pixels only, so that a mask's edge acts like the frame."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 from scipy import ndimage
@@ -16,6 +17,10 @@ def masked_blur(valid: Array, sigma: float) -> Callable[[Array], Array]:
     def blur(plane: Array) -> Array:
         return ndimage.gaussian_filter(plane, sigma, mode="constant", truncate=TRUNCATE)
 
+    if valid.all():  # The weights then have a factor for each axis, which is quicker.
+        lines = [blur(np.ones(n, np.float32)) for n in valid.shape]
+        total = reduce(np.multiply.outer, lines)
+        return lambda plane: blur(plane) / total
     total = np.where(valid, blur(valid.astype(np.float32)), np.float32(np.inf))
     return lambda plane: blur(plane * valid) / total
 

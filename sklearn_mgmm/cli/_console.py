@@ -54,7 +54,7 @@ class _CompilingNotice(event.Listener):
 @contextmanager
 def console() -> Iterator[None]:
     """Keep warnings to a line, quiet the decoders, and treat a kill as Ctrl-C."""
-    for name in ("imagecodecs", "tifffile", "PIL", "nibabel.global"):
+    for name in ("imagecodecs", "tifffile", "PIL", "nibabel.global", "rasterio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

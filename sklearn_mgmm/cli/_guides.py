@@ -1,5 +1,6 @@
-"""The user's mask and seed files."""
+"""The user's mask and seed files, and files that must share a grid."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,61 +10,92 @@ from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.io import ImageFile
 from sklearn_mgmm.io._read import read, to_labels, was_written_here
 
+# nibabel and SimpleITK give the axes of one scan in opposite orders.
+_OTHER_ORDER = {"nifti": "medical", "medical": "nifti"}
+
 
 class Guide(NamedTuple):
     """A map that must lie on the grid of the image that it is used with."""
 
     name: str
-    values: Array
-    affine: Array | None
+    file: ImageFile  # of one channel
 
     def on(self, source: ImageFile) -> Array:
         """Return the map, if it fits an image."""
-        if self.values.shape != source.shape:
-            raise ValueError(
-                f"it has shape {source.shape}, but {self.name} has {self.values.shape}"
-            )
-        if _lie_apart(self.affine, source.affine, source.stack.shape[:3]):
-            raise ValueError(
-                f"{self.name} has another orientation or place; resample it first"
-            )
-        return self.values
+        return np.asarray(on_grid(self.file, self.name, source).stack).reshape(
+            source.shape
+        )
+
+
+def on_grid(file: ImageFile, name: str, source: ImageFile) -> ImageFile:
+    """Return a file in a source's order of axes, unless it lies elsewhere."""
+    if _OTHER_ORDER.get(file.format) == source.format:
+        file = _transposed(file, source.axes)
+    if file.shape != source.shape:
+        raise ValueError(f"it has shape {source.shape}, but {name} has {file.shape}")
+    if file.is_placed and source.is_placed and not _same_place(file, source):
+        raise ValueError(f"{name} has another orientation or place; resample it first")
+    return file
 
 
 def read_mask(path: Path) -> Guide:
     """Read the pixels to label: those that are above 0 in any channel."""
     source = read(path, indices=True)
     if was_written_here(path) and source.stack.shape[-1] == 1:
-        inside = to_labels(source, path) > 0
+        inside = to_labels(source, path).reshape(source.stack.shape) > 0
     else:
-        inside = np.ma.filled(source.stack > 0, False).max(axis=-1)
+        values = np.ma.filled(source.stack, 0).max(axis=-1, keepdims=True)
+        # Compression leaves faint ripples around the mask.
+        inside = values > (values.max() / 2 if source.is_lossy else 0)
     if not inside.any():
         raise ValueError("this mask has no pixel above 0")
-    return Guide(f"the mask {path}", inside.reshape(source.shape), source.affine)
+    return Guide(f"the mask {path}", replace(source, stack=inside))
 
 
 def read_seeds(path: Path) -> Guide:
-    """Read seeds as a model takes them, with -1 where the label is not known.
-
-    Drawing tools leave the background 0. Where most of it is instead -1, transparent or
-    no-data, 0 is a label like any other.
-    """
+    """Read seeds as they are stored, with -1 where the file has no label."""
     source = read(path, indices=True)
-    seeds = to_labels(source, path)
-    is_zero = seeds == 0
-    if np.count_nonzero(is_zero) > np.count_nonzero(seeds < 0):
-        seeds[is_zero] = -1
-    if seeds.max() < 0:
+    if source.is_lossy:
+        raise ValueError("lossy compression has changed its labels; save it as PNG")
+    seeds = to_labels(source, path).clip(-1).reshape(source.stack.shape)
+    if seeds.max() < 1:
         raise ValueError("no pixel is marked in this seed file")
-    return Guide(f"the seed file {path}", seeds.clip(-1), source.affine)
+    return Guide(f"the seed file {path}", replace(source, stack=seeds))
 
 
-def _lie_apart(ours: Array | None, theirs: Array | None, grid: tuple[int, ...]) -> bool:
-    """Tell whether two affines put a corner of the grid more than a pixel apart."""
-    if ours is None or theirs is None or ours.shape != theirs.shape:
-        return False
-    if np.isin(ours, (0, 1)).all():  # The identity, from a program that knew no place.
-        return False
-    corners = np.indices((2, 2, 2)).reshape(3, -1) * (np.c_[list(grid)] - 1)
-    gaps = np.linalg.norm((ours - theirs) @ np.vstack([corners, np.ones(8)]), axis=0)
-    return bool(gaps.max() > np.linalg.norm(theirs[:, :3], axis=0).max())
+def marks(seeds: Array, has_data: Array) -> Array:
+    """Return seeds as a model takes them, with -1 where the label is not known.
+
+    Drawing tools leave the background 0. If the file instead leaves out some pixels
+    that the image has, 0 is a label like any other.
+    """
+    if not (seeds[has_data] < 0).any():
+        return np.where(seeds == 0, -1, seeds)
+    return seeds
+
+
+def _transposed(file: ImageFile, axes: str) -> ImageFile:
+    order = [file.axes.index(axis) for axis in axes]
+    affine = None if file.affine is None else file.affine[:, [*order, 3]]
+    return replace(
+        file, stack=file.stack.transpose(*order, 3), axes=axes, affine=affine
+    )
+
+
+def _same_place(file: ImageFile, source: ImageFile) -> bool:
+    """Tell whether the corners of two grids agree to half a voxel on each axis."""
+    if "geotiff" in (file.format, source.format):
+        if file.format != source.format:
+            return True  # A map and a scanner have no space in common to compare.
+        systems = [each.header["crs"] for each in (file, source)]
+        if all(systems) and systems[0] != systems[1]:
+            return False
+    # Programs that know no place write the identity, which ITK has along other axes.
+    signs = np.c_[[-1, -1, 1]] if file.format == "medical" else 1
+    if np.isin(signs * file.affine_in_millimetres(), (0, 1)).all():
+        return True
+    ours, theirs = (each.affine_in_millimetres() for each in (file, source))
+    last = np.array(source.stack.shape[:3])[:, None] - 1
+    corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * last, np.ones(8)])
+    voxels = np.linalg.pinv(theirs[:, :3]) @ (ours - theirs) @ corners
+    return bool(abs(voxels).max() <= 0.5 + 1e-6)

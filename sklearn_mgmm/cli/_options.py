@@ -23,9 +23,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         options.images.append(Path(str(files("skimage.data") / _EXAMPLE)))
     if not options.images:
         command.error("give an image or a folder, or try --example")
-    if options.fit_on or options.probabilities:
+    for_classes = {
+        "--fit-on": options.fit_on,
+        "--probabilities": options.probabilities,
+        "--objects": options.objects is not None,
+        "--no-shading": options.no_shading,
+        "--exposure": options.exposure,
+    }
+    for name in filter(for_classes.get, for_classes):
         if options.regions or options.scale:
-            name = "--fit-on" if options.fit_on else "--probabilities"
             command.error(
                 f"{name} is for classes, so --regions and --scale do not apply"
             )
@@ -45,8 +51,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
         "segment",
         help="write a label map and an overlay for each image",
         description="Write a label map and NAME.overlay.png for each image. The map is "
-        "NAME.labels.png, or NAME.labels.tif for a stack or a GeoTIFF, or "
-        "NAME.labels.nii.gz for a NIfTI file.",
+        "NAME.labels.png, or NAME.labels.tif for a stack or a GeoTIFF, "
+        "NAME.labels.nii.gz for NIfTI, or NAME.labels.nrrd for another medical format.",
         epilog=f"Labels run from 0. Masked pixels are -1, or {io.MASKED_LABEL} in a "
         f"PNG file. An image may have {io.MAX_PIXELS:,} pixels.",
     )
@@ -56,7 +62,13 @@ def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
         nargs="*",
         type=Path,
         metavar="IMAGE",
-        help="a PNG, JPEG, GIF, BMP, WebP, TIFF or NIfTI file, or a folder to search",
+        help="a picture, TIFF, NIfTI, DICOM, NRRD, MHA or .npy file, or a folder to "
+        "search",
+    )
+    add(
+        "--channels",
+        action="store_true",
+        help="read the inputs as the channels of one image, such as T1, T2 and FLAIR",
     )
     add("--out", required=True, type=Path, metavar="DIR", help="folder for the results")
     add("--example", action="store_true", help="use a photograph from scikit-image")
@@ -99,16 +111,30 @@ def _parsers() -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
         metavar="IMAGE",
         help="learn the classes from this image, and any seeds, and apply them to all",
     )
+    add("--no-shading", action="store_true", help="take the light to be even")
+    add(
+        "--exposure",
+        choices=("fixed", "each"),
+        help="with 'each', fit the brightness of every image or frame that shares the "
+        "classes (default: fixed)",
+    )
     add = command.add_argument_group("what to write").add_argument
+    add(
+        "--objects",
+        type=int,
+        metavar="LABEL",
+        help="part that class into objects, and write their map as NAME.objects.*",
+    )
     add(
         "--table",
         action="store_true",
-        help="NAME.labels.csv, with the size, centroid and mean values of each label",
+        help="NAME.labels.csv, with the size, centroid and mean values of each label; "
+        "also NAME.objects.csv for --objects, and summary.csv for several images",
     )
     add(
         "--probabilities",
         action="store_true",
-        help="NAME.probabilities.tif or .nii.gz, with a map for each class",
+        help="NAME.probabilities.*, with a map for each class",
     )
     add(
         "--start-label",

@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from sklearn_mgmm.io._nifti import is_nifti
+from sklearn_mgmm.io import _medical
 from sklearn_mgmm.io._read import was_written_here
 
-_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_SUFFIXES = (
+    *(".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"),
+    *(".nii", ".nii.gz", ".mgh", ".mgz", ".npy", *_medical.SUFFIXES),
+)
 # Images that cannot be read. Skipping them silently would pass for success.
 _UNREADABLE = {".avif", ".heic", ".heif", ".jp2", ".jxl"}
-_RESULTS = (".labels.", ".overlay.", ".probabilities.")
+_RESULTS = (".labels.", ".objects.", ".overlay.", ".probabilities.")
 
 Identity = tuple[int, int] | None
 
@@ -36,20 +39,29 @@ def find_images(
 
 
 def _walk(folder: Path, problems: list[str]) -> Iterator[Path]:
-    """Yield the images under a folder, but not hidden files or earlier results."""
+    """Yield the images under a folder, but not hidden files or earlier results.
+
+    A folder of DICOM files is one image.
+    """
     for parent, folders, names in os.walk(
         folder,
         onerror=lambda error: problems.append(f"{error.filename}: {error.strerror}"),
     ):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        has_series = False
         for name in sorted(name for name in names if not name.startswith(".")):
             path = Path(parent, name)
             suffix = path.suffix.lower()
-            is_result = any(map(name.count, _RESULTS)) and was_written_here(path)
+            is_pair = suffix == ".hdr" and path.with_suffix(".img").exists()
             if suffix in _UNREADABLE:
                 problems.append(f"{path}: convert this format to PNG, JPEG or TIFF")
-            elif (suffix in _SUFFIXES or is_nifti(path)) and not is_result:
-                yield path
+            elif name.lower().endswith(_SUFFIXES) or is_pair:
+                if not (any(map(name.count, _RESULTS)) and was_written_here(path)):
+                    yield path
+            elif name != "DICOMDIR" and path.is_file() and os.access(path, os.R_OK):
+                has_series = has_series or _medical.is_dicom(path)
+        if has_series:
+            yield Path(parent)
 
 
 def output_names(paths: list[Path]) -> list[str]:
@@ -80,6 +92,8 @@ def output_names(paths: list[Path]) -> list[str]:
 
 
 def _stem(path: Path) -> str:
+    if os.path.isdir(path):
+        return Path(os.path.abspath(path)).name
     return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
 

@@ -1,51 +1,105 @@
-"""A table of the size, centroid and mean values of each label."""
+"""Tables of the size, centroid and mean values of labels and of objects."""
 
 import csv
 import io
-from math import prod
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.io import ImageFile
 
+Row = dict[str, Any]
 
-def encode_table(source: ImageFile, labels: Array, names: Array, offset: int) -> bytes:
-    """Give a CSV file with a row for each of ``names``, shown with an offset."""
-    counts, sums = _sums(source.stack, labels.reshape(source.stack.shape[:3]), names)
-    with np.errstate(invalid="ignore"):  # An image may lack one of the shared classes.
-        centroids, means = np.split(sums / counts, [3])
-    columns = {"size": counts * prod(source.spacing)}
-    for axis in range(3 - labels.ndim, 3):
-        columns[f"centroid_{source.axes[axis]}"] = centroids[axis]
-    if source.affine is not None:
-        world = source.affine[:, :3] @ centroids + source.affine[:, 3:]
-        columns |= {f"world_{axis}": at for axis, at in zip("xyz", world, strict=False)}
-    columns |= dict(zip(_mean_columns(source), means, strict=True))
-    unit = (
-        f"{source.unit or 'unit'}^{len(source.spacing)}" if source.spacing else "pixel"
-    )
 
+def measure(source: ImageFile, maps: Array, names: list[Array], key: str) -> list[Row]:
+    """Describe the pixels of each of ``names``, which has an array for each frame.
+
+    ``maps`` has the source's shape, and is below the least name at other pixels.
+    """
+    sizes, unit = source.pixel_sizes()
+    frames = zip(source.frames(), maps.reshape(source.n_frames, -1), names, strict=True)
+    rows = []
+    for number, (frame, labels, present) in enumerate(frames):
+        columns = _columns(frame, labels.reshape(frame.stack.shape[:3]), present, sizes)
+        for i, name in enumerate(present):
+            cells = {heading: values[i] for heading, values in columns.items()}
+            rows.append({**_when(source, number), key: name, **cells, "unit": unit})
+    return rows
+
+
+def headings(source: ImageFile, key: str) -> list[str]:
+    """Name the columns of ``measure``, for a table that has no rows."""
+    frame = source.frames()[0]
+    nothing = np.full(frame.stack.shape[:3], -1)
+    columns = _columns(frame, nothing, np.zeros(1, int), 1.0)
+    return [*_when(source, 0), key, *columns, "unit"]
+
+
+def summarize(
+    image: str, labels: list[Row], objects: list[Row], counted: int | None
+) -> Iterator[Row]:
+    """Give each label's share of its frame, and count the objects of ``counted``."""
+    totals: dict[Any, float] = {}
+    for row in labels:
+        totals[row.get("frame")] = totals.get(row.get("frame"), 0) + row["size"]
+    n_objects = Counter(row.get("frame") for row in objects)
+    for row in labels:
+        frame = row.get("frame")
+        summary: Row = {"image": image}
+        summary |= {k: row[k] for k in ("frame", "label", "pixels", "size") if k in row}
+        summary["share"] = row["size"] / totals[frame] if totals[frame] else np.nan
+        if counted is not None:
+            summary["objects"] = n_objects[frame] if row["label"] == counted else np.nan
+        yield summary | {"unit": row["unit"]}
+
+
+def encode_table(rows: list[Row], names: list[str]) -> bytes:
+    """Give a CSV file with those columns. A cell that a row lacks is empty."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["label", "pixels", *map(_as_text, columns), "unit"])
-    for name, count, *numbers in zip(names, counts, *columns.values(), strict=True):
-        cells = ["" if np.isnan(number) else f"{number:.10g}" for number in numbers]
-        writer.writerow([name + offset, count, *cells, _as_text(unit)])
+    writer.writerow(map(_as_text, names))
+    writer.writerows([_cell(row.get(name, "")) for name in names] for row in rows)
     return text.getvalue().encode()
 
 
-def _sums(stack: Array, labels: Array, names: Array) -> tuple[Array, Array]:
-    """Count each label's pixels, and sum their three coordinates and their values."""
+def _when(source: ImageFile, number: int) -> Row:
+    if source.n_frames == 1:
+        return {}
+    if not source.interval:
+        return {"frame": number}
+    return {"frame": number, f"time_{source.time_unit}": number * source.interval}
+
+
+def _columns(
+    frame: ImageFile, labels: Array, names: Array, sizes: Array | float
+) -> dict[str, Array]:
+    """Measure each of the increasing ``names`` in labels (n_planes, height, width)."""
+    least = names[0] if len(names) else np.inf
     counts = np.zeros(len(names), np.int64)
-    sums = np.zeros((3 + stack.shape[-1], len(names)))
-    for z, (values, plane) in enumerate(zip(np.asarray(stack), labels, strict=True)):
-        y, x = np.nonzero(plane >= 0)
+    sums = np.zeros((4 + frame.stack.shape[-1], len(names)))
+    for z, (values, plane) in enumerate(
+        zip(np.asarray(frame.stack), labels, strict=True)
+    ):
+        y, x = np.nonzero(plane >= least)
         index = np.searchsorted(names, plane[y, x])
         counts += np.bincount(index, minlength=len(names))
-        terms = [np.full(len(y), z), y, x, *values[y, x].T]
+        areas = np.broadcast_to(sizes, plane.shape)[y, x]
+        terms = [areas, np.full(len(y), z), y, x, *values[y, x].T]
         sums += [np.bincount(index, term, len(names)) for term in terms]
-    return counts, sums
+    with np.errstate(invalid="ignore"):  # An image may lack one of the shared classes.
+        centroids, means = np.split(sums[1:] / counts, [3])
+
+    columns = {"pixels": counts, "size": sums[0]}
+    for axis in range(3 - len(frame.shape), 3):
+        columns[f"centroid_{frame.axes[axis]}"] = centroids[axis]
+    if frame.affine is not None:
+        world = frame.affine[:, :3] @ centroids + frame.affine[:, 3:]
+        columns |= {f"world_{axis}": at for axis, at in zip("xyz", world, strict=False)}
+    return columns | dict(zip(_mean_columns(frame), means, strict=True))
 
 
 def _mean_columns(source: ImageFile) -> list[str]:
@@ -59,7 +113,16 @@ def _mean_columns(source: ImageFile) -> list[str]:
     return [f"mean_band{i}{name and '_'}{name}" for i, name in enumerate(names)]
 
 
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return _as_text(value)
+    if isinstance(value, int | np.integer):
+        return str(value)
+    return "" if np.isnan(value) else f"{value:.10g}"
+
+
 def _as_text(text: str) -> str:
-    """Keep a spreadsheet from splitting a cell, or running it as a formula."""
+    """Keep a spreadsheet from splitting a cell, or evaluating it."""
     text = "".join(c if c.isprintable() and c != ";" else " " for c in text).strip()
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    is_number = re.fullmatch(r"[\d.,:/ -]+([eE][+-]?\d+)?", text)
+    return f"'{text}" if is_number or text.startswith(("=", "+", "-", "@")) else text

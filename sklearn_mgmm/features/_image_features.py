@@ -10,6 +10,8 @@ from sklearn_mgmm._image._arrays import ChannelAxis, check_images
 from sklearn_mgmm._image._range import dtype_range
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._base import PixelTransformer
+from sklearn_mgmm.features._filter_bank import filter_reach
+from sklearn_mgmm.features._table import check_texture, uses_blobworld
 from sklearn_mgmm.features._texture import REACH
 
 
@@ -33,6 +35,7 @@ class ImageFeatures(PixelTransformer):
     texture : str, list of str or None, default=None
         Any of the Blobworld measures ``"contrast"``, ``"anisotropy"`` and
         ``"polarity"``, each taken at a scale that is chosen for the pixel.
+        ``"filters"`` is a bank of filters at several scales, for use with seeds.
     smooth : bool, default=False
         Whether to blur the colour at that scale, so that stripes take their mean
         colour.
@@ -103,9 +106,11 @@ class ImageFeatures(PixelTransformer):
     def _images(self, X: Any) -> list[Array]:
         return check_images(X, self.channel_axis)
 
-    def _reach(self) -> int:
+    def _reach(self, n_axes: int) -> int:
         """Give the distance over which a pixel's features depend on other pixels."""
-        return REACH if self.texture or self.smooth else 0
+        texture = check_texture(self.texture)
+        of_blobworld = REACH if uses_blobworld(texture, self.smooth) else 0
+        return max(of_blobworld, filter_reach(n_axes) if "filters" in texture else 0)
 
     def _for_blocks(self, dtype: np.dtype, shape: tuple[int, ...]) -> Self:
         """Give a fitted copy that reads all blocks of a channels-last image alike."""

@@ -1,14 +1,17 @@
 """From an image to its columns: position, colour and texture."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from sklearn_mgmm._image._color import color_names, convert_color, lightness
 from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm.features._filter_bank import filter_names, filter_planes
 from sklearn_mgmm.features._texture import TEXTURES, blobworld, smooth_at_scale
 
+_NAMES = (*TEXTURES, "filters")
 MAX_CELLS = 1_000_000_000
 
 _BLOCK_PIXELS = 1 << 14
@@ -19,10 +22,10 @@ def check_texture(texture: Any) -> list[str]:
     if texture is None:
         return []
     names = list(texture) if isinstance(texture, list | tuple) else [texture]
-    known = all(isinstance(name, str) and name in TEXTURES for name in names)
+    known = all(isinstance(name, str) and name in _NAMES for name in names)
     if not known or len(set(names)) < len(names):
         raise ValueError(
-            f"texture must be None, one of {TEXTURES} or a list of them without "
+            f"texture must be None, one of {_NAMES} or a list of them without "
             f"repeats; got {texture!r}."
         )
     return names
@@ -33,7 +36,10 @@ def column_names(
 ) -> list[str]:
     """Name the planes that :func:`image_planes` gives."""
     axes = ["x", "y", "z"][: values.ndim - 1] if position else []
-    return [*axes, *color_names(values.shape[-1], color), *texture]
+    colors = color_names(values.shape[-1], color)
+    bank = filter_names(colors, values.ndim - 1)
+    measures = [bank if name == "filters" else [name] for name in texture]
+    return [*axes, *colors, *chain(*measures)]
 
 
 def image_planes(
@@ -51,14 +57,23 @@ def image_planes(
         axes = np.meshgrid(*map(np.arange, valid.shape), indexing="ij", copy=False)
         yield from reversed(axes)
     colors = convert_color(values, valid, color, data_range, clip=False)
-    measures: dict[str, Array] = {}
+    measures: dict[str, Iterable[Array]] = {}
     if texture or smooth:
         gray = lightness(values, valid, data_range, clip=False)
-        measures, scale = blobworld(gray, valid)
-        if smooth:
-            colors = smooth_at_scale(colors, valid, scale)
+        measures["filters"] = filter_planes(colors, gray, valid)
+        if uses_blobworld(texture, smooth):
+            planes, scale = blobworld(gray, valid)
+            measures |= {name: [plane] for name, plane in planes.items()}
+            if smooth:
+                colors = smooth_at_scale(colors, valid, scale)
     yield from np.moveaxis(colors, -1, 0)
-    yield from (measures[name] for name in texture)
+    for name in texture:
+        yield from measures[name]
+
+
+def uses_blobworld(texture: Sequence[str], smooth: bool) -> bool:
+    """Tell whether any column needs each pixel's own scale."""
+    return smooth or any(name in TEXTURES for name in texture)
 
 
 def empty_table(n_rows: int, n_columns: int) -> Array:

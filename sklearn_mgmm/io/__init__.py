@@ -26,7 +26,7 @@ __all__ = [
 
 
 def read_image(path: FilePath) -> Array:
-    """Read a PNG, JPEG, GIF, BMP, WebP, TIFF or NIfTI file at its full depth.
+    """Read a picture, a micrograph, a map or a scan, at its full depth.
 
     Photographs are turned upright. Palette and CMYK images become RGB. An animation
     gives its first frame.
@@ -34,15 +34,15 @@ def read_image(path: FilePath) -> Array:
     Parameters
     ----------
     path : str or path
-        The file. Its content decides the format, but NIfTI needs the extension
-        ``.nii`` or ``.nii.gz``.
+        The file, or a folder that holds a DICOM series. GeoTIFF needs the extra
+        ``geo``, and DICOM, NRRD and MetaImage need ``medical``.
 
     Returns
     -------
-    image : ndarray of shape ([n_planes,] height, width[, n_channels])
+    image : ndarray of shape ([n_frames,] [n_planes,] height, width[, n_channels])
         There is no alpha channel: if some pixels are fully transparent or have no
-        data, this is a masked array. Only TIFF and NIfTI files have planes, and NIfTI
-        keeps nibabel's order of axes.
+        data, this is a masked array. A scan keeps the order of axes that nibabel or
+        SimpleITK gives it.
 
     Raises
     ------
@@ -138,7 +138,7 @@ def write_labels(
     path : str or path
         A ``.png`` file is 16-bit grey, and holds labels up to 65534, with 65535 for
         masked pixels. A ``.tif`` file is 32-bit, keeps -1, and may hold a volume. So
-        may a ``.nii`` or ``.nii.gz`` file.
+        may a ``.nii``, ``.nii.gz``, ``.nrrd`` or ``.mha`` file.
     labels : array-like of int, of shape ([n_planes,] height, width)
         Labels from 0, and -1 where masked.
     like : ImageFile, str or path, optional
@@ -155,7 +155,10 @@ def write_labels(
     [[0, 300, -1]]
     """
     array = np.asarray(labels)
-    if array.dtype.kind not in "biu" or array.ndim not in (2, 3) or array.size == 0:
+    if like is not None and not isinstance(like, ImageFile):
+        like = read_file(like)
+    has_axes = array.ndim in (2, 3) or (like and like.shape == array.shape)
+    if array.dtype.kind not in "biu" or not has_axes or array.size == 0:
         raise ValueError(
             "labels must be a 2-D or 3-D array of integers; got dtype "
             f"{array.dtype} and shape {array.shape}."
@@ -163,8 +166,6 @@ def write_labels(
     array = np.where(np.ma.getmask(labels), np.int64(-1), array)
     if array.min() < -1 or array.max() > np.iinfo(np.int32).max:
         raise ValueError("Labels must lie between -1 and 2**31 - 1.")
-    if like is not None and not isinstance(like, ImageFile):
-        like = read_file(like)
     if like and like.shape != array.shape:
         raise ValueError(
             f"The labels have shape {array.shape}, but the image has {like.shape}."

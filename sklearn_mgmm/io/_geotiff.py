@@ -1,118 +1,178 @@
-"""GeoTIFF's place on the map, and GDAL's no-data value and band names."""
+"""GeoTIFF, and any other TIFF that GDAL describes, through rasterio."""
 
-from html import unescape
-from io import BytesIO
+import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
+from scipy import ndimage
 
+from sklearn_mgmm._image._filters import fill_invalid
+from sklearn_mgmm._image._pillow import mask_pixels
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.io._file import SOFTWARE, ImageFile, parse_xml
+from sklearn_mgmm.io._file import (
+    RGB,
+    SOFTWARE,
+    FilePath,
+    ImageFile,
+    Refusal,
+    check_real,
+    check_size,
+    import_extra,
+)
 
-# Pixel scale, tie points, transformation, the three tags of keys, and rational
-# polynomial coefficients.
-_PLACE_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 50844)
-_NO_DATA_TAG = 42113
-_GEOGRAPHIC, _PIXEL_IS_POINT = 2, 2
-_UNITS = {9001: "m", 9002: "ft", 9003: "US ft"}
-# No-data near the largest float is often written with only six digits.
-_HUGE, _SIX_DIGITS = 1e38, 1e-5
-
-
-def no_data_value(page: Any) -> Any:
-    """Give the no-data value in the pixels' type, or None if no pixel can have it.
-
-    tifffile's own ``nodata`` is 0 wherever it doubts the conversion.
-    """
-    text = page.tags.valueof(_NO_DATA_TAG, "").replace(",", ".").strip()
-    if not text:
-        return None
-    value, dtype = float(text), page.dtype
-    if dtype.kind == "f":
-        top = float(np.finfo(dtype).max)
-        return dtype.type(value if np.isinf(value) else np.clip(value, -top, top))
-    limits = np.iinfo(np.uint8 if dtype.kind == "b" else dtype)
-    if value.is_integer() and limits.min <= value <= limits.max:
-        return limits.dtype.type(value)
-    return None
+# Pixel scale, tie points, transformation, keys, GDAL's metadata and no-data value, and
+# rational polynomial coefficients.
+_TAGS = (33550, 33922, 34264, 34735, 42112, 42113, 50844)
+_WORLD_FILES = (".tfw", ".tifw", ".tiffw", ".wld")
+_SIDECARS = (".aux.xml", ".msk")
+_UNITS = {"metre": "m", "foot": "ft", "US survey foot": "US ft", "unknown": "map unit"}
+# Areas on the ground are measured at this many places along each axis.
+_N_NODES = 257
+_EARTH_CENTRED = "EPSG:4978"
 
 
-def is_no_data(values: Array, no_data: Any) -> Array:
-    """Mark the pixels (..., 1) that have no data."""
-    if np.isnan(no_data):
-        missing = np.isnan(values)
-    elif _HUGE < abs(float(no_data)) < np.inf:
-        missing = np.abs(values / no_data - 1) < _SIX_DIGITS
-    else:
-        missing = values == no_data
-    # In unsigned data it is usually 0 or the top level, as one real band may be.
-    bands = np.all if values.dtype.kind in "bu" else np.any
-    return bands(missing, axis=-1, keepdims=True)
+def needs_gdal(tiff: Any, path: FilePath) -> bool:
+    """Tell whether a TIFF file has tags, masks or sidecar files that GDAL defines."""
+    path = Path(path)
+    sidecars = [path.stem + each for each in _WORLD_FILES]
+    sidecars += [path.stem + each.upper() for each in _WORLD_FILES]
+    sidecars += [path.name + each for each in _SIDECARS]
+    if any(path.with_name(name).is_file() for name in sidecars):
+        return True
+    has_mask = len(tiff.pages) > 1 and tiff.pages[1].keyframe.is_mask
+    return has_mask or any(code in tiff.pages.first.tags for code in _TAGS)
 
 
-def describe_geotiff(page: Any, stack: Array) -> dict[str, Any]:
-    """Give the fields of an ``ImageFile``. Like GDAL, this ignores any orientation."""
-    tags = [page.tags[code] for code in _PLACE_TAGS if code in page.tags]
-    fields = {
-        "stack": stack,
-        "format": "geotiff",
-        "channels": _band_names(page, stack.shape[-1]),
-        "header": [(tag.code, tag.dtype, tag.count, _raw(tag), True) for tag in tags],
-    }
-    keys = page.geotiff_tags or {}
-    if (affine := _affine(page, keys)) is None:
-        return fields
-    unit = _UNITS.get(keys.get("ProjLinearUnitsGeoKey", 0), "map unit")
-    if keys.get("GTModelTypeGeoKey") == _GEOGRAPHIC:
-        unit = "degree"
-    spacing = tuple(np.linalg.norm(affine[:, 1:3], axis=0).tolist())
-    return {**fields, "affine": affine, "spacing": spacing, "unit": unit}
+def read_geotiff(path: FilePath, indices: bool) -> ImageFile:
+    """Read the bands in their own units, masked as GDAL masks them."""
+    rasterio = import_extra("rasterio", "geo", "a GeoTIFF")
+    ignoring = warnings.catch_warnings(
+        action="ignore", category=rasterio.errors.NotGeoreferencedWarning
+    )
+    with ignoring, rasterio.open(Path(path).absolute(), driver="GTiff") as source:
+        if source.subdatasets:
+            raise Refusal("it holds several maps; save them as bands, or one to a file")
+        n_pixels = source.width * source.height
+        check_size(n_pixels, n_pixels * source.count)
+        values, channels = _read_bands(source, indices)
+        place = _place(source)
+    if not place:
+        return ImageFile(values[np.newaxis], "tiff", channels=channels)
+
+    affine = None
+    unit = ""
+    if "transform" in place:
+        a, b, c, d, e, f = place["transform"][:6]
+        # GDAL's origin is the corner of the first pixel, and ours its centre.
+        affine = np.array([[0, b, a, c + (a + b) / 2], [0, e, d, f + (d + e) / 2]])
+        name = place["crs"].units_factor[0] if place["crs"] else "unknown"
+        unit = _UNITS.get(name, name)
+    return ImageFile(
+        values[np.newaxis],
+        "geotiff",
+        channels=channels,
+        unit=unit,
+        affine=affine,
+        header=place,
+    )
 
 
 def encode_geotiff(stack: Array, like: ImageFile, no_data: float) -> bytes:
-    """Encode maps (n_planes, height, width, n_maps) as bands, in a source's place."""
-    buffer, has_bands = BytesIO(), stack.shape[-1] > 1
-    values = stack if has_bands else stack[..., 0]
-    tifffile.imwrite(
-        buffer,
-        values if len(stack) > 1 else values[0],
-        photometric="minisblack",
-        planarconfig="contig" if has_bands else None,
-        compression="zlib",
-        bigtiff=stack.nbytes > 2**31,
-        software=SOFTWARE,
-        metadata=None,
-        extratags=[*like.header, (_NO_DATA_TAG, "s", 0, str(no_data), True)],
+    """Encode maps (1, height, width, n_maps) as bands, in a source's place."""
+    import rasterio
+
+    (bands,) = np.moveaxis(stack, -1, 1)
+    count, height, width = bands.shape
+    ignoring = warnings.catch_warnings(
+        action="ignore", category=rasterio.errors.NotGeoreferencedWarning
     )
-    return buffer.getvalue()
+    with ignoring, rasterio.MemoryFile() as memory:
+        with memory.open(
+            driver="GTiff",
+            count=count,
+            height=height,
+            width=width,
+            dtype=bands.dtype,
+            nodata=no_data,
+            compress="deflate",
+            bigtiff="if_safer",
+            **like.header,
+        ) as target:
+            target.write(bands)
+            target.update_tags(TIFFTAG_SOFTWARE=SOFTWARE)
+        return bytes(memory.read())
 
 
-def _raw(tag: Any) -> Any:
-    """Give a tag's value, with text as stored, since the keys point into it."""
-    if not isinstance(tag.value, str | bytes):
-        return tuple(np.ravel(tag.value).tolist())
-    tag.parent.filehandle.seek(tag.valueoffset)
-    return tag.parent.filehandle.read(tag.count)
+def ground_areas(source: ImageFile) -> Array | None:
+    """Return each pixel's area on the ellipsoid in m², or None if it is not on Earth.
 
-
-def _affine(page: Any, keys: dict[str, Any]) -> Array | None:
-    matrix, scale, ties = map(page.tags.valueof, (34264, 33550, 33922))
-    if matrix is not None:
-        affine = np.reshape(matrix, (4, 4))[:2, [2, 1, 0, 3]]
-    elif scale is not None and ties is not None:
-        (column, row, _, x, y), (dx, dy) = ties[:5], scale[:2]
-        affine = np.array([[0, 0, dx, x - column * dx], [0, -dy, 0, y + row * dy]])
-    else:
+    A projection stretches areas by a factor that varies smoothly, so it is measured at
+    some nodes and interpolated.
+    """
+    crs = source.header.get("crs")
+    if source.affine is None or not crs:
         return None
-    if keys.get("GTRasterTypeGeoKey") != _PIXEL_IS_POINT:
-        affine[:, 3] += affine[:, 1:3].sum(axis=1) / 2  # From the corner to the centre.
-    return affine
+    shape = np.array(source.shape)
+    lines = [np.linspace(0, n - 1, min(n, _N_NODES)) for n in shape]
+    areas = np.array([_areas_along(source, row, lines[1]) for row in lines[0]])
+    is_known = np.isfinite(areas) & (areas > 0)
+    if not is_known.any():
+        return None
+    areas = fill_invalid(areas.astype(np.float32), is_known)
+    return ndimage.zoom(areas, shape / areas.shape, order=1, mode="nearest")
 
 
-def _band_names(page: Any, n_bands: int) -> tuple[str, ...]:
-    root = parse_xml(page.tags.valueof("GDAL_METADATA"))
-    items = root.iterfind("Item[@role='description']")
-    # GDAL escapes the text a second time.
-    names = {item.get("sample"): unescape(item.text or "") for item in items}
-    return tuple(names.get(str(i), "") for i in range(n_bands)) if names else ()
+def _areas_along(source: ImageFile, row: float, columns: Array) -> Array:
+    """Return the areas of some pixels of a row, or NaN for those off the Earth."""
+    from rasterio._err import CPLE_BaseError
+    from rasterio.warp import transform
+
+    steps = np.array([[-0.5, 0.5, 0, 0], [0, 0, -0.5, 0.5]])
+    across, down = np.broadcast_arrays(columns[:, None] + steps[0], row + steps[1])
+    x, y = source.header["transform"] * (across.ravel() + 0.5, down.ravel() + 0.5)
+    try:
+        points = transform(source.header["crs"], _EARTH_CENTRED, x, y, np.zeros(len(x)))
+    except CPLE_BaseError:
+        return np.full(len(columns), np.nan)
+    left, right, top, bottom = np.reshape(points, (3, -1, 4)).T
+    with np.errstate(invalid="ignore"):
+        return np.linalg.norm(np.cross(right - left, bottom - top), axis=1)
+
+
+def _place(source: Any) -> dict[str, Any]:
+    """Return the options that put a new file where this one is."""
+    points, crs = source.gcps
+    place: dict[str, Any] = {"rpcs": source.rpcs} if source.rpcs else {}
+    if points:
+        return place | {"gcps": points, "crs": crs}
+    if source.crs or not source.transform.is_identity:
+        return place | {"transform": source.transform, "crs": source.crs}
+    return place
+
+
+def _read_bands(source: Any, indices: bool) -> tuple[Array, tuple[str, ...]]:
+    """Return the values (height, width, n_bands), without alpha, and their names."""
+    kinds = [kind.name for kind in source.colorinterp]
+    bands = [i for i, kind in enumerate(kinds) if kind != "alpha"]
+    stored = np.moveaxis(source.read(masked=True), 0, -1)
+    check_real(stored.dtype)
+    values = stored.data[..., bands]
+    missing = np.ma.getmaskarray(stored)[..., bands]
+    # In unsigned data no-data is usually 0 or the top level, as one real band may be.
+    hidden = missing.all(axis=-1) if values.dtype.kind == "u" else missing.any(axis=-1)
+    hidden |= (np.delete(stored.data, bands, axis=-1) == 0).any(axis=-1)
+
+    names = tuple(source.descriptions[i] or "" for i in bands)
+    scales = np.take(source.scales, bands)
+    offsets = np.take(source.offsets, bands)
+    if tuple(kinds[i] for i in bands) == RGB:
+        names = RGB
+    if kinds == ["palette"] and not indices:
+        table = np.array(list(source.colormap(1).values()), np.uint8)
+        values = table[values[..., 0], :3]
+        names = RGB
+    elif (scales != 1).any() or offsets.any():
+        dtype = np.result_type(values, np.float32)
+        values = values * scales.astype(dtype) + offsets.astype(dtype)
+    return mask_pixels(values, hidden[..., None]), names if any(names) else ()

@@ -1,8 +1,9 @@
-"""NIfTI-1 and NIfTI-2, through nibabel. The axes keep the file's order."""
+"""NIfTI, Analyze and MGH, through nibabel. The axes keep the file's order."""
 
 import gzip
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
@@ -13,6 +14,7 @@ from sklearn_mgmm.io._file import (
     SOFTWARE,
     FilePath,
     ImageFile,
+    Refusal,
     check_real,
     check_size,
 )
@@ -26,6 +28,12 @@ def is_nifti(path: FilePath) -> bool:
     return Path(path).name.lower().endswith((".nii", ".nii.gz"))
 
 
+def is_for_nibabel(path: FilePath) -> bool:
+    """Tell a file that nibabel reads by its name."""
+    name = Path(path).name.lower().removesuffix(".gz")
+    return name.endswith((".nii", ".mgh", ".mgz", ".hdr", ".img"))
+
+
 def read_nifti(path: FilePath) -> ImageFile:
     """Read a volume, in the units that its header scales it to.
 
@@ -33,8 +41,14 @@ def read_nifti(path: FilePath) -> ImageFile:
     """
     import nibabel
 
-    source = nibabel.load(path, mmap=False)
-    assert isinstance(source, nibabel.Nifti1Image), "it holds no volume"
+    try:
+        source: Any = nibabel.load(path, mmap=False)
+    except nibabel.filebasedimages.ImageFileError as error:
+        if is_nifti(path):
+            raise
+        raise Refusal("nibabel finds no NIfTI, Analyze or MGH header in it") from error
+    if not isinstance(source, nibabel.spatialimages.SpatialImage):
+        raise Refusal("it holds a surface or a matrix, not a volume")
     grid = (*source.shape, 1, 1)[:3]
     check_size(prod(grid), prod(source.shape))
     values = np.asarray(source.dataobj)
@@ -45,17 +59,17 @@ def read_nifti(path: FilePath) -> ImageFile:
     # A lone slice, along whichever axis, is an image of one plane.
     order = sorted(range(3), key=lambda axis: grid[axis] > 1)
     stack = values.reshape(*(grid[axis] for axis in order), -1)
-    affine = source.affine[:3, [*order, 3]]
-    spacing = np.linalg.norm(affine[:, int(len(stack) == 1) : 3], axis=0)
+    header = source.header
+    if not isinstance(header, nibabel.Nifti1Header):
+        header = nibabel.Nifti1Image(values, source.affine, dtype=np.int16).header
     return ImageFile(
-        stack,
+        stack.astype(stack.dtype.newbyteorder("="), copy=False),
         "nifti",
-        "".join("ijk"[axis] for axis in order),
-        RGB if is_color and stack.shape[-1] == 3 else (),
-        tuple(spacing.tolist()) if (spacing > 0).all() else (),
-        _UNITS.get(source.header.get_xyzt_units()[0], "mm"),
-        affine,
-        source.header,
+        axes="".join("ijk"[axis] for axis in order),
+        channels=RGB if is_color and stack.shape[-1] == 3 else (),
+        unit=_UNITS.get(header.get_xyzt_units()[0], "mm"),
+        affine=source.affine[:3, [*order, 3]],
+        header=header,
     )
 
 
@@ -71,9 +85,12 @@ def encode_nifti(stack: Array, like: ImageFile | None, compress: bool) -> bytes:
         header.extensions.clear()  # They describe the source's values.
         shape, affine = header.get_data_shape(), header.get_best_affine()
     else:
-        header, shape = nibabel.Nifti1Header(), stack.shape[:3]
-        spacing = (1, 1, 1, *(like.spacing if like else ()))[-3:]
-        affine = np.diag([*spacing, 1.0])
+        header = nibabel.Nifti1Header()
+        header.set_xyzt_units("mm")
+        shape = stack.shape[:3]
+        affine = np.eye(4)
+        if like and like.affine is not None:
+            affine[:3] = like.affine_in_millimetres()
     if not is_labels:
         shape = (*(*shape, 1, 1)[:3], stack.shape[-1])
     elif prod(shape) > stack.size:

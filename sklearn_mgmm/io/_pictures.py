@@ -1,7 +1,9 @@
 """PNG, JPEG, GIF, BMP and WebP."""
 
+import json
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from io import BytesIO
 from typing import BinaryIO
 
@@ -10,19 +12,25 @@ from PIL import Image, PngImagePlugin
 
 from sklearn_mgmm._image._pillow import from_pillow, mask_pixels, orientation, upright
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.io._file import METRES, RGB, SOFTWARE, ImageFile, check_size
+from sklearn_mgmm.io._file import METRES, RGB, SOFTWARE, ImageFile, check_size, scaling
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _GRAY, _PALETTE = 0, 3  # PNG's colour types
+_HEADER_BYTES = 4096
+# PNG's own pixel size is in whole pixels a metre, so this text holds the exact one.
+_PIXEL_SIZE = f"{SOFTWARE} pixel size"
 
 
 def read_picture(file: BinaryIO, indices: bool) -> ImageFile:
     """Read the first frame of a JPEG, GIF, BMP or WebP file."""
     image = Image.open(file, formats=("JPEG", "GIF", "BMP", "WEBP"))
     check_size(image.width * image.height)
-    return _picture(from_pillow(image, indices=indices))
+    file.seek(0)
+    is_lossless_webp = b"VP8L" in file.read(_HEADER_BYTES)
+    is_lossy = image.format not in ("GIF", "BMP") and not is_lossless_webp
+    return replace(_picture(from_pillow(image, indices=indices)), is_lossy=is_lossy)
 
 
 def read_png(file: BinaryIO, indices: bool) -> ImageFile:
@@ -44,13 +52,21 @@ def read_png(file: BinaryIO, indices: bool) -> ImageFile:
             plane = mask_pixels(plane[..., :-1], plane[..., -1:] == 0)
     carrier = Image.Image()
     carrier.info["exif"] = dict(chunks).get(b"eXIf", b"")[8:-4]
-    return _picture(upright(plane, orientation(carrier)))
+    picture = _picture(upright(plane, orientation(carrier)))
+    for name, chunk in chunks:
+        key, _, text = chunk[8:-4].partition(b"\0")
+        if name == b"tEXt" and key == _PIXEL_SIZE.encode():
+            *spacing, unit = json.loads(text)
+            return replace(picture, affine=scaling(spacing), unit=unit)
+    return picture
 
 
 def encode_png(array: Array, like: ImageFile | None = None) -> bytes:
     """Encode a picture or a 16-bit map, with any pixel size of its source."""
     buffer, text, dpi = BytesIO(), PngImagePlugin.PngInfo(), None
     text.add_text("Software", SOFTWARE)
+    if like and like.spacing:
+        text.add_text(_PIXEL_SIZE, json.dumps([*like.spacing[:-3:-1], like.unit]))
     if like and like.spacing and like.unit in METRES:
         per_metre = 1 / (np.array(like.spacing[:-3:-1]) * METRES[like.unit])
         if 1 <= per_metre.min() <= per_metre.max() < 2**31:  # PNG stores integers.

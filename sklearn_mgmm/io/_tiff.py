@@ -1,23 +1,33 @@
 """The pixels of a TIFF file: which pages are the image, and what the samples mean."""
 
+from dataclasses import replace
 from math import prod
+from operator import add
 from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
+from tifffile import (
+    COMPRESSION,
+    EXTRASAMPLE,
+    PHOTOMETRIC,
+    TIFF,
+    TiffFile,
+    TiffPageSeries,
+)
 
 from sklearn_mgmm._image._pillow import from_pillow, mask_pixels, upright
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.io._file import (
     RGB,
+    FilePath,
     ImageFile,
     Refusal,
     check_real,
     check_size,
     parse_xml,
 )
-from sklearn_mgmm.io._geotiff import describe_geotiff, is_no_data, no_data_value
+from sklearn_mgmm.io._geotiff import needs_gdal, read_geotiff
 from sklearn_mgmm.io._microscopy import describe_microscopy
 
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITT_T4, COMPRESSION.CCITT_T6)
@@ -30,31 +40,28 @@ _ALPHA = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 Part = Any
 
 
-def read_tiff(file: BinaryIO, indices: bool) -> ImageFile:
+def read_tiff(file: BinaryIO, path: FilePath, indices: bool) -> ImageFile:
     """Read the image of a TIFF file, without its thumbnails and overviews."""
     # One file of a set gives its own planes, rather than those of the whole set.
     with TiffFile(file, name="image", _multifile=False) as tiff:
-        # tifffile stops without an error at a link to a page that has been cut off.
-        file.seek(tiff.pages.next_page_offset or 0)
-        if set(file.read(tiff.tiff.offsetsize)) != {0}:
-            raise EOFError("a page is missing")
-        parts, masks = _choose_parts(tiff)
+        is_lossy = tiff.pages.first.compression in _JPEG
+        if needs_gdal(tiff, path):
+            return replace(read_geotiff(path, indices), is_lossy=is_lossy)
+        parts = _choose_parts(tiff)
+        _check_whole(tiff, parts)
         page = parts[0].keyframe
-        # In ImageJ and OME files a colour table is only a way to show the values.
-        in_color = not (indices or tiff.is_imagej or tiff.is_ome)
-        planes = [_read_part(part, file, indices, in_color) for part in parts]
+        # In ImageJ and OME files a colour table, or white as 0, only shows the values.
+        as_shown = not (indices or tiff.is_imagej or tiff.is_ome)
+        planes = [_read_part(part, file, as_shown) for part in parts]
         values, hidden = (_join(each) for each in zip(*planes, strict=True))
-        if masks:
-            hidden = hidden | (_join([_planes(mask)[..., 0] for mask in masks]) == 0)
         stack = mask_pixels(values, hidden)
         is_rgb = stack.shape[-1] == 3 and page.photometric not in _GRAY
         is_rgb &= "C" not in parts[0].axes or page.samplesperpixel == 3
-        if "GeoKeyDirectoryTag" in page.tags or "ModelTiepointTag" in page.tags:
-            found = describe_geotiff(page, stack)
-        else:
-            turn = page.tags.valueof("Orientation")
-            found = describe_microscopy(tiff, parts[0], upright(stack, turn), turn)
-    return ImageFile(**{**found, "channels": RGB} if is_rgb else found)
+        turn = page.tags.valueof("Orientation")
+        found = describe_microscopy(tiff, parts[0], upright(stack, turn), turn)
+    if is_rgb:
+        found["channels"] = RGB
+    return ImageFile(**found, is_lossy=is_lossy)
 
 
 def tiff_software(file: BinaryIO) -> str:
@@ -63,8 +70,8 @@ def tiff_software(file: BinaryIO) -> str:
         return tiff.pages.first.software
 
 
-def _choose_parts(tiff: TiffFile) -> tuple[list[Part], list[Part]]:
-    """Return the parts that make up the image, and any internal masks of them."""
+def _choose_parts(tiff: TiffFile) -> list[Part]:
+    """Return the parts that make up the image."""
     parts: list[Part] = list(tiff.series)
     kind = parts[0].kind.lower()
     if kind in ("generic", "uniform"):  # Their series regroup or misread unlike pages.
@@ -73,8 +80,6 @@ def _choose_parts(tiff: TiffFile) -> tuple[list[Part], list[Part]]:
             raise Refusal("its OME metadata is damaged, so its axes are not known")
     elif any(page is None for part in parts for page in part.pages):
         raise Refusal("some of the planes that its metadata lists are missing")
-    masks = [part for part in parts if part.keyframe.is_mask]
-    parts = [part for part in parts if not part.keyframe.is_mask] or masks
     parts = [part for part in parts if not part.keyframe.is_reduced] or parts
     if kind == "ome" and len(parts) > 1:
         raise Refusal(
@@ -89,20 +94,36 @@ def _choose_parts(tiff: TiffFile) -> tuple[list[Part], list[Part]]:
         )
     n_planes = sum(_shape(part)[0] for part in parts)
     check_size(n_planes * largest, n_planes * prod(_shape(parts[0])[1:]))
-    masks = [m for m in masks if _shape(m)[1:3] == _shape(parts[0])[1:3]]
-    return parts, [mask for mask in masks if not any(mask is part for part in parts)]
+    return parts
+
+
+def _check_whole(tiff: TiffFile, parts: list[Part]) -> None:
+    """Refuse a file that was cut short. tifffile would drop pages, or fill in zeros."""
+    file = tiff.filehandle
+    file.seek(tiff.pages.next_page_offset or 0)
+    if set(file.read(tiff.tiff.offsetsize)) != {0}:
+        raise EOFError("a page is missing")
+    for part in parts:
+        pages: Any = part.pages if isinstance(part, TiffPageSeries) else [part]
+        for page in pages:
+            if max(map(add, page.dataoffsets, page.databytecounts)) > file.size:
+                raise EOFError("it ends before its last pixels")
 
 
 def _axis_groups(part: Part) -> list[list[int]]:
     """List the axes that hold planes, rows, columns, channels and samples."""
     axes = list(enumerate(part.axes))
-    planes = [i for i, axis in axes if axis not in "YXCS"]
+    times = [i for i, axis in axes if axis == "T"]
+    planes = [i for i, axis in axes if axis not in "TYXCS"]
     if sum(part.shape[i] > 1 for i in planes) > 1:
         raise Refusal(
             f"it holds several stacks (axes {part.axes}, shape {part.shape}); save "
             "each in a file of its own, or slice the array of tifffile.imread in Python"
         )
-    return [planes, *([i for i, axis in axes if axis == name] for name in "YXCS")]
+    return [
+        times + planes,
+        *([i for i, axis in axes if axis == name] for name in "YXCS"),
+    ]
 
 
 def _shape(part: Part) -> tuple[int, ...]:
@@ -123,29 +144,25 @@ def _join(arrays: Any) -> Array:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _read_part(
-    part: Part, file: BinaryIO, indices: bool, in_color: bool
-) -> tuple[Array, Array]:
+def _read_part(part: Part, file: BinaryIO, as_shown: bool) -> tuple[Array, Array]:
     """Return values (n_planes, height, width, n_channels), and the hidden pixels."""
     page = part.keyframe
-    no_data = no_data_value(page)
-    if no_data is not None:
-        page.nodata = no_data  # It fills the tiles that a sparse file leaves out.
     # tifffile turns the YCbCr of a JPEG into RGB, and leaves other colours as stored.
     is_jpeg = page.compression in _JPEG and page.photometric == PHOTOMETRIC.YCBCR
     if page.compression in _FAX or (page.photometric in _PRINT and not is_jpeg):
         values, hidden = _through_pillow(part, file)
+    elif page.compression not in TIFF.DECOMPRESSORS:
+        name = getattr(page.compression, "name", page.compression)
+        raise Refusal(f"its compression, {name}, is not supported")
     elif page.photometric <= PHOTOMETRIC.MASK or is_jpeg:
         check_real(part.dtype)
         values, hidden = _split_alpha(_planes(part), page)
     else:
         name = getattr(page.photometric, "name", page.photometric)
         raise Refusal(f"its colours are stored as {name}; convert it to RGB or grey")
-    if no_data is not None:
-        hidden = hidden | is_no_data(values, no_data)
-    if page.photometric == PHOTOMETRIC.MINISWHITE and not indices:
+    if page.photometric == PHOTOMETRIC.MINISWHITE and as_shown:
         values = _inverted(values, page.bitspersample)
-    if page.photometric == PHOTOMETRIC.PALETTE and in_color and values.shape[-1] == 1:
+    if page.photometric == PHOTOMETRIC.PALETTE and as_shown and values.shape[-1] == 1:
         # Some programs fill the 16-bit table with 8-bit levels.
         table = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         values = table.astype(np.uint8).take(values[..., 0], axis=0)

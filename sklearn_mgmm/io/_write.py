@@ -11,12 +11,14 @@ import numpy as np
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.io._file import FilePath, ImageFile
 from sklearn_mgmm.io._geotiff import encode_geotiff
+from sklearn_mgmm.io._medical import encode_medical
 from sklearn_mgmm.io._microscopy import encode_imagej
 from sklearn_mgmm.io._nifti import encode_nifti, is_nifti
 from sklearn_mgmm.io._pictures import encode_png
 
 #: What a PNG label file holds where the label map is -1.
 MASKED_LABEL = 65535
+_MEDICAL = (".nrrd", ".mha")
 
 
 def encode_labels(
@@ -26,21 +28,26 @@ def encode_labels(
     suffix = Path(path).suffix.lower()
     if suffix == ".png" and labels.ndim == 2 and labels.max() < MASKED_LABEL:
         return encode_png(labels.astype(np.uint16), like)  # -1 wraps round to 65535.
-    if suffix in (".tif", ".tiff") or is_nifti(path):
+    if suffix in (".tif", ".tiff", *_MEDICAL) or is_nifti(path):
         return encode_maps(path, labels.astype(np.int32)[..., None], like, no_data)
     raise ValueError(
-        f"{path}: use a .tif, .nii or .nii.gz file, or for a 2-D map with labels below "
-        f"{MASKED_LABEL} a .png file."
+        f"{path}: use a .tif, .nii, .nii.gz, .nrrd or .mha file, or for a 2-D map with "
+        f"labels below {MASKED_LABEL} a .png file."
     )
 
 
 def encode_maps(
     path: FilePath, maps: Array, like: ImageFile | None, no_data: float = np.nan
 ) -> bytes:
-    """Encode maps ([n_planes,] height, width, n_maps) as NIfTI or TIFF."""
+    """Encode maps ([n_planes,] height, width, n_maps) in a format of volumes."""
     stack = maps.reshape(-1, *maps.shape[-3:])
+    suffix = Path(path).suffix.lower()
+    if maps.ndim == 5 and suffix not in (".tif", ".tiff"):
+        raise ValueError(f"{path}: a time series of stacks needs a .tif file.")
+    if suffix in _MEDICAL:
+        return encode_medical(stack, like, suffix)
     if is_nifti(path):
-        return encode_nifti(stack, like, compress=Path(path).suffix.lower() == ".gz")
+        return encode_nifti(stack, like, compress=suffix == ".gz")
     if like and like.format == "geotiff":
         return encode_geotiff(stack, like, no_data)
     return encode_imagej(stack, like)

@@ -28,6 +28,9 @@ class Segmenter(Versioned, ABC):
         "verbose": ["verbose"],
     }
 
+    # Under metadata routing, weights for the score need no word on fit.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+
     @abstractmethod
     def _check_samples(self, X: Any) -> list[Any]:
         """Validate X and return it as a list."""
@@ -36,7 +39,7 @@ class Segmenter(Versioned, ABC):
     def _label(self, sample: Any) -> Array:
         """Return the label map of one sample."""
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> Self:
         """Check the parameters and the images. Nothing is learnt.
 
         Parameters
@@ -45,6 +48,8 @@ class Segmenter(Versioned, ABC):
             The images. Pass a single one as ``[image]``.
         y : ignored
             Present for use in a search.
+        sample_weight : ignored
+            A search passes it here as well as to ``score``, which weights by image.
 
         Returns
         -------

@@ -11,7 +11,7 @@ from sklearn_mgmm._grid import PATCH_PIXELS, patch_ranks
 from sklearn_mgmm._image._arrays import channels_last
 from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm.features import ImageFeatures
-from sklearn_mgmm.segmentation._tiles import Block, Tiles
+from sklearn_mgmm.segmentation._tiles import Block, Tiles, read_again
 
 # A model adapts to an image's exposure and shading on about this many pixels.
 _SAMPLE_PIXELS = 1 << 18
@@ -57,43 +57,60 @@ def label_whole(steps: list[Any], image: Any) -> Array:
 def label_lazily(steps: list[Any], image: Any) -> Any:
     """Describe the labels of a Dask array, without computing anything."""
     import dask
-    import dask.array as da
 
-    features, model = steps[0], steps[-1]
+    features = steps[0]
+    model = steps[-1]
     if not isinstance(features, ImageFeatures):
         raise ValueError("Only ImageFeatures can read a Dask array in blocks.")
-    image = channels_last(image, features.channel_axis)
+    image = channels_last(getattr(image, "data", image), features.channel_axis)
     steps = [features._for_blocks(image.dtype, image.shape), *steps[1:]]
-    tiles = Tiles(image, features._reach() + getattr(model, "reach_", 0))
+    margin = features._reach(image.ndim - 1) + getattr(model, "reach_", 0)
+    tiles = Tiles.of(image.shape[:-1], margin)
     shared = dask.delayed((steps, tiles), traverse=False)
     adapted = None
     if hasattr(model, "adapt"):
-        indices = np.ndindex(*map(len, tiles.chunks))
-        samples = [dask.delayed(_sample_tile)(shared, index) for index in indices]
-        while len(samples) > 1:
-            groups = blocks(len(samples), _SAMPLES_PER_MERGE)
-            samples = [dask.delayed(_merge)(samples[group]) for group in groups]
-        adapted = dask.delayed(_adapt)(shared, samples[0])
+        adapted = _adapt_lazily(shared, tiles, image, features._reach(image.ndim - 1))
+        image = read_again(image, adapted)
     # The least signed type that leaves room for start_label.
     dtype = np.min_scalar_type(-2 - int(np.max(getattr(model, "classes_", 2**30))))
-    empty = da.empty(tiles.shape, dtype=dtype, chunks=tuple(map(tuple, tiles.chunks)))
-    meta = np.empty((0,) * empty.ndim, dtype)
-    return da.map_blocks(_label_tile, empty, shared, adapted, dtype=dtype, meta=meta)
+    labels = tiles.overlapping(image, margin).map_blocks(
+        _label_block,
+        shared,
+        adapted,
+        margin,
+        dtype,
+        chunks=(*tiles.chunks, 1),
+        meta=np.empty((0,) * image.ndim, dtype),
+    )
+    return labels[..., 0]
 
 
-def _label_tile(empty: Array, shared: _Shared, adapted: Any, block_id: Any) -> Array:
+def _adapt_lazily(shared: Any, tiles: Tiles, image: Any, margin: int) -> Any:
+    """Describe the model adapted to a sample from every block."""
+    import dask
+
+    chunks = tiles.overlapping(image, margin).to_delayed()
+    samples = [
+        dask.delayed(_sample_block)(chunk, shared, margin, index)
+        for index, chunk in np.ndenumerate(chunks)
+    ]
+    while len(samples) > 1:
+        groups = blocks(len(samples), _SAMPLES_PER_MERGE)
+        samples = [dask.delayed(_merge)(samples[group]) for group in groups]
+    return dask.delayed(_adapt)(shared, samples[0])
+
+
+def _label_block(
+    values: Array, shared: _Shared, adapted: Any, margin: int, dtype: Any, block_id: Any
+) -> Array:
     steps, tiles = shared
     model = steps[-1] if adapted is None else adapted
-    tile = np.empty(empty.shape, empty.dtype)
-    for block in tiles.blocks(
-        block_id, steps[0]._reach() + getattr(model, "reach_", 0)
-    ):
-        table, valid = _block_table(steps[0], block)
-        labels = np.full(valid.shape, -1)
-        if valid[block.core].any():
-            labels[valid] = model.predict(_model_rows(steps, table))
-        tile[block.place] = labels[block.core]
-    return tile
+    block = tiles.block(values, block_id, margin)
+    table, valid = _block_table(steps[0], block)
+    labels = np.full(valid.shape, -1, dtype)
+    if valid[block.core].any():
+        labels[valid] = model.predict(_model_rows(steps, table))
+    return labels[block.core][..., np.newaxis].copy()
 
 
 def _block_table(features: ImageFeatures, block: Block) -> tuple[Array, Array]:
@@ -119,20 +136,19 @@ def _lowest(ranks: Array) -> Array:
     return np.flatnonzero(ranks <= np.partition(ranks, _SAMPLE_PIXELS)[_SAMPLE_PIXELS])
 
 
-def _sample_tile(shared: _Shared, index: tuple[int, ...]) -> _Sample:
+def _sample_block(
+    values: Array, shared: _Shared, margin: int, index: tuple[int, ...]
+) -> _Sample:
     (features, *_), tiles = shared
-    samples: list[_Sample] = []
-    for block in tiles.blocks(index, features._reach()):
-        table, valid = _block_table(features, block)
-        own = np.zeros_like(valid)
-        own[block.core] = valid[block.core]
-        ranks = _patch_ranks(valid.shape, block.origin, tiles.shape)[own]
-        chosen = _lowest(ranks)
-        pixels = np.unravel_index(np.flatnonzero(own)[chosen], own.shape)
-        places = np.ravel_multi_index(tuple(pixels + np.c_[block.origin]), tiles.shape)
-        rows = table[np.flatnonzero(own[valid])[chosen]]
-        samples = [_merge([*samples, _Sample(rows, places, ranks[chosen])])]
-    return samples[0]
+    block = tiles.block(values, index, margin)
+    table, valid = _block_table(features, block)
+    own = np.zeros_like(valid)
+    own[block.core] = valid[block.core]
+    ranks = _patch_ranks(valid.shape, block.origin, tiles.shape)[own]
+    chosen = _lowest(ranks)
+    pixels = np.unravel_index(np.flatnonzero(own)[chosen], own.shape)
+    places = np.ravel_multi_index(tuple(pixels + np.c_[block.origin]), tiles.shape)
+    return _Sample(table[np.flatnonzero(own[valid])[chosen]], places, ranks[chosen])
 
 
 def _merge(samples: list[_Sample]) -> _Sample:

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
+from sklearn_mgmm._image._seeds import check_seeds
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.segmentation._graph import find_borders
 from sklearn_mgmm.segmentation._merging import joining_levels, regions_after
 from sklearn_mgmm.segmentation._seeds import (
     WalkGraph,
-    check_seeds,
     spread_seeds,
     walk_graph,
 )

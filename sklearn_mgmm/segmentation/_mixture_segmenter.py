@@ -1,24 +1,27 @@
 """Label maps from any mixture or clusterer."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import HasMethods, Options
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sklearn_mgmm._image._arrays import as_array, as_list, is_lazy
+from sklearn_mgmm._image._seeds import check_seeds
 from sklearn_mgmm._pipeline import flat_steps
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features import ImageFeatures
 from sklearn_mgmm.features._base import PixelTransformer
 from sklearn_mgmm.segmentation._base import Segmenter
 from sklearn_mgmm.segmentation._blocks import label_lazily, label_whole, paint
+from sklearn_mgmm.spatial._classifier import SmoothedClassifier
 
 # Each estimator from the features to the model, and whether it is frozen.
 Steps = list[tuple[Any, bool]]
@@ -34,12 +37,14 @@ class MixtureSegmenter(Segmenter):
     ----------
     model : estimator
         Anything with ``fit_predict``, or if it is shared with ``fit`` and ``predict``.
+        With seeds it may be any classifier, whose probabilities are then smoothed.
         A fitted model or pipeline in a ``FrozenEstimator`` is applied as it is, and
         then ``features`` is too.
     features : transformer, optional
         :class:`ImageFeatures` (the default), :class:`MotionFeatures`,
         :class:`StereoFeatures`, or a pipeline that begins with one. Add a scaler for a
-        model that minds its units, such as ``KMeans``.
+        model that minds its units, such as ``KMeans``. With seeds, the default has
+        ``texture="filters"``.
     shared : bool, default=False
         If True, ``fit`` learns the classes and ``predict`` applies them, so a label
         means the same in every image. If False, each image gets a model of its own, and
@@ -96,7 +101,14 @@ class MixtureSegmenter(Segmenter):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, seeds: Sequence[Any] | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        seeds: Sequence[Any] | None = None,
+        *,
+        sample_weight: Any = None,
+    ) -> Self:
         """Learn the classes if they are ``shared``, or else only check the images.
 
         Parameters
@@ -107,7 +119,10 @@ class MixtureSegmenter(Segmenter):
             Present for use in a search.
         seeds : list of length n_images, optional
             For each image None, or a map with a label from 0 where it is known and -1
-            elsewhere. The model must take seeds, as :class:`StudentTSVGMM` does.
+            elsewhere. The model must be a classifier, or take seeds as
+            :class:`StudentTSVGMM` does. A marked pixel keeps its label.
+        sample_weight : ignored
+            A search passes it here as well as to ``score``, which weights by image.
 
         Returns
         -------
@@ -115,7 +130,7 @@ class MixtureSegmenter(Segmenter):
             This segmenter.
         """
         self._validate_params()
-        steps = self._steps()
+        steps = self._steps(seeded=seeds is not None)
         if seeds is not None and (steps[-1][1] or not self.shared):
             raise ValueError(
                 "fit would learn nothing from these seeds. Use a model that is not "
@@ -181,21 +196,39 @@ class MixtureSegmenter(Segmenter):
         """
         self._validate_params()
         if self.shared or self._steps()[-1][1]:
-            return self.fit(X, seeds=seeds).predict(X)
+            self.fit(X, seeds=seeds)
+            if seeds is not None and hasattr(self.model_, "labels_"):
+                return self._paint_fitted(X)
+            return self.predict(X)
         samples = self._check_samples(_computed(X))
         return self._map(self._label, samples, _seed_maps(seeds, len(samples)))
+
+    def __sklearn_clone__(self) -> Self:
+        copy = super().__sklearn_clone__()
+        if flat_steps(self.model)[-1][1]:  # A frozen model needs its fitted features.
+            copy.features = deepcopy(self.features)
+        return copy
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit = bool(self.shared) and not flat_steps(self.model)[-1][1]
         return tags
 
-    def _steps(self) -> Steps:
+    def _paint_fitted(self, X: Any) -> list[Array]:
+        """Lay out the labels that the fit found, which saves finding them again."""
+        masks = flat_steps(self.features_)[0][0].pixel_masks(_computed(X))
+        stops = np.cumsum([np.count_nonzero(valid) for valid in masks])
+        parts = np.split(self.model_.labels_.astype(np.intp), stops[:-1])
+        pairs = zip(parts, masks, strict=True)
+        return [paint(labels, valid) + self.start_label for labels, valid in pairs]
+
+    def _steps(self, *, seeded: bool = False) -> Steps:
         steps = flat_steps(self.model)
         if self.features is not None:
             steps = flat_steps(self.features) + steps
         elif not isinstance(steps[0][0], PixelTransformer):
-            steps = [(ImageFeatures(), False), *steps]
+            default = ImageFeatures(texture="filters" if seeded else None)
+            steps = [(default, False), *steps]
         if not isinstance(steps[0][0], PixelTransformer):
             raise ValueError(
                 "features must be ImageFeatures, MotionFeatures or StereoFeatures, or "
@@ -214,7 +247,7 @@ class MixtureSegmenter(Segmenter):
         return samples
 
     def _label(self, sample: Any, seeds: Any = None) -> Array:
-        steps = self._steps()
+        steps = self._steps(seeded=seeds is not None)
         reader, is_frozen = steps[0]
         (valid,) = (reader if is_frozen else clone(reader)).pixel_masks([sample])
         found = np.empty(0, np.intp)
@@ -254,14 +287,22 @@ def _prepare(steps: Steps, X: Any, seeds: Any) -> tuple[list[Any], Any, dict[str
     for step, is_frozen in steps[:-1]:
         ready.append(step if is_frozen else clone(step))
         rows = step.transform(rows) if is_frozen else ready[-1].fit_transform(rows)
-    ready.append(model := clone(steps[-1][0]))
+    model = clone(steps[-1][0])
     maps = _seed_maps(seeds, len(X))
     if all(each is None for each in maps):
-        return ready, rows, {}
-    if not has_fit_parameter(model, "seeds"):
-        raise ValueError(f"{type(model).__name__} takes no seeds; use StudentTSVGMM.")
-    pairs = zip(maps, ready[0].pixel_masks(X), strict=True)
-    return ready, rows, {"seeds": np.concatenate([_seed_rows(*pair) for pair in pairs])}
+        if is_classifier(model):
+            raise ValueError(f"{type(model).__name__} needs seeds to learn from.")
+        return [*ready, model], rows, {}
+
+    masks = ready[0].pixel_masks(X)
+    if is_classifier(model):
+        model = SmoothedClassifier(model, masks[0].ndim if ready[0].position else 0)
+    elif not has_fit_parameter(model, "seeds"):
+        raise ValueError(
+            f"{type(model).__name__} takes no seeds; use StudentTSVGMM or a classifier."
+        )
+    marks = np.concatenate(list(map(_seed_rows, maps, masks)))
+    return [*ready, model], rows, {"seeds": marks}
 
 
 def _seed_maps(seeds: Any, n_images: int) -> list[Any]:
@@ -278,9 +319,4 @@ def _seed_maps(seeds: Any, n_images: int) -> list[Any]:
 def _seed_rows(seeds: Any, valid: Array) -> Array:
     if seeds is None:
         return np.full(np.count_nonzero(valid), -1)
-    values = np.asarray(seeds)
-    if values.shape != valid.shape:
-        raise ValueError(
-            f"The seeds have shape {values.shape}, but the image has {valid.shape}."
-        )
-    return np.where(np.ma.getmask(seeds), np.int64(-1), values)[valid]
+    return check_seeds(seeds, valid)[valid]

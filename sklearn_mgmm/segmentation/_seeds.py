@@ -6,7 +6,6 @@ The constants were chosen on scribbled photographs of the GrabCut set.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
@@ -14,6 +13,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from sklearn_mgmm._image._filters import fill_invalid
+from sklearn_mgmm._image._seeds import number_seeds
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.segmentation._graph import Borders
 from sklearn_mgmm.segmentation._working import WORKING_AREA
@@ -50,43 +50,12 @@ def walk_graph(superpixels: Array, borders: Borders, scales: Array) -> WalkGraph
     return WalkGraph(links + links.T, sizes / sizes.sum(), (sums / sizes).T / side)
 
 
-def check_seeds(seeds: ArrayLike, valid: Array) -> Array:
-    """Return seeds as integers, with -1 where unknown or off the valid pixels."""
-    array: Array = np.ma.asarray(seeds)
-    if array.shape != valid.shape:
-        raise ValueError(
-            f"seeds has shape {array.shape}, but the image has shape {valid.shape}."
-        )
-    message = "seeds must hold labels from 0, and -1 where unknown"
-    if array.dtype.kind not in "iuf":
-        raise ValueError(f"{message}; got dtype {array.dtype}.")
-    known = valid & np.ma.filled(array != -1, False)
-    values = np.asarray(array)[known]
-    if not ((values >= 0) & (values < 2**53) & (np.floor(values) == values)).all():
-        raise ValueError(
-            f"{message}; got values from {values.min()} to {values.max()}."
-        )
-    if not values.size or values.min() == values.max():
-        raise ValueError(
-            "seeds must mark two or more labels on pixels that are not masked, such as "
-            "an object and its background."
-        )
-    if values.size == np.count_nonzero(valid):
-        raise ValueError(
-            f"{message}, but no pixel is -1. If 0 means unknown, pass "
-            "seeds.astype(int) - 1 and start_label=1."
-        )
-    result = np.full(valid.shape, -1, np.intp)
-    result[known] = values
-    return result
-
-
 def spread_seeds(
     superpixels: Array, graph: WalkGraph, appearances: Array | None, seeds: Array
 ) -> Array:
     """Give each pixel the label that a random walk from it is likeliest to reach."""
     marked = np.flatnonzero(seeds >= 0)
-    names, labels = np.unique(seeds.flat[marked], return_inverse=True)
+    names, labels = number_seeds(seeds.flat[marked])
     counts = np.zeros((len(graph.shares), len(names)))
     np.add.at(counts, (superpixels.flat[marked], labels), 1)
 

@@ -111,6 +111,21 @@ def log_density_maps(
     return maps
 
 
+def sum_by_owner(maps: Array, owners: Array) -> Array:
+    """Add up the maps (n_components, n_pixels) of the Gaussians of each label."""
+    sums = np.zeros((owners.max() + 1, maps.shape[1]), maps.dtype)
+    for owner, shares in zip(owners, maps, strict=True):
+        sums[owner] += shares
+    return sums
+
+
+def label_proba(log_densities: Array, weights: Array, owners: Array) -> Array:
+    """Return the probabilities (n_labels, n_pixels). The input is overwritten."""
+    log_densities += np.log(weights)[:, None]
+    softmax(log_densities)
+    return sum_by_owner(log_densities, owners)
+
+
 class Posterior:
     """What follows from some values and their mixing proportions.
 
@@ -126,6 +141,9 @@ class Posterior:
         The index of the label of each Gaussian.
     n_jobs : int or None
         The number of threads.
+    doubt : float, default=0
+        If not 0, a pixel's own say is each label's probability under the global
+        weights, plus this.
     """
 
     def __init__(
@@ -135,7 +153,9 @@ class Posterior:
         classes: Gaussians,
         owners: Array,
         n_jobs: int | None,
+        doubt: float = 0.0,
     ) -> None:
+        self._doubt = doubt
         self._values = values
         self._proportions = proportions
         self._classes = classes
@@ -162,12 +182,18 @@ class Posterior:
             proportions = self._proportions[:, pixels]
             joint = np.empty(proportions.shape)
             log_densities(self._values[:, pixels].T, self._classes, joint, 1)
+            own = joint.copy() if self._doubt else joint
             with np.errstate(divide="ignore"):
                 joint += np.log(proportions, dtype=np.float64)
             log_density = softmax(joint)
-            proba = np.zeros((self._owners.max() + 1, len(log_density)))
-            for owner, shares in zip(self._owners, joint, strict=True):
-                proba[owner] += shares
+            if self._doubt:
+                proba = (
+                    label_proba(own, self._classes.weights, self._owners) + self._doubt
+                )
+                proba *= sum_by_owner(proportions, self._owners)
+                proba /= proba.sum(axis=0)
+            else:
+                proba = sum_by_owner(joint, self._owners)
             out[pixels] = choose(proba, log_density)
 
         over_pixels(run, self._proportions.shape, self._n_jobs)

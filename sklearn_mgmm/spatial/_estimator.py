@@ -25,13 +25,20 @@ from sklearn_mgmm._validation import check_table, check_weights
 from sklearn_mgmm.spatial import _input, _maps
 from sklearn_mgmm.spatial._classes import Posterior
 from sklearn_mgmm.spatial._features import Projection
-from sklearn_mgmm.spatial._fit import Fit, fit_map_em, fit_mean_field, fit_table
+from sklearn_mgmm.spatial._fit import (
+    Fit,
+    fit_map_em,
+    fit_mean_field,
+    fit_seeds,
+    fit_table,
+)
 from sklearn_mgmm.spatial._graph import build_graph
 from sklearn_mgmm.spatial._lookup import Memory
 from sklearn_mgmm.spatial._map_em import Prior
 from sklearn_mgmm.spatial._potts import reach
 from sklearn_mgmm.spatial._predict import Model, Predictor, Rows
 from sklearn_mgmm.spatial._shading import MAX_DEGREE, USUAL_DEGREE, Shading
+from sklearn_mgmm.spatial._supervised import DOUBT, Marks
 
 
 class StudentTSVGMM(DensityMixin, Versioned):
@@ -51,8 +58,8 @@ class StudentTSVGMM(DensityMixin, Versioned):
     ----------
     n_components : int or "auto", default="auto"
         Number of classes, at most 256. ``"auto"`` takes the most that are distinct
-        once the image is denoised. With seeds, it is the number of clusters that
-        their classes' appearances start from.
+        once the image is denoised. With seeds, it is the number of Gaussians that
+        their classes share, and ``"auto"`` gives each class three.
     algorithm : {"mean_field", "map_em"}, default="mean_field"
         ``"map_em"`` is the algorithm of Sfikas et al. as published, for comparison:
         MAP-EM on the proportions, from k-means. It has no shading, and refuses
@@ -64,11 +71,11 @@ class StudentTSVGMM(DensityMixin, Versioned):
     covariance_type : {"auto", "full", "tied", "diag"}, default="auto"
         A free matrix for each class, one matrix for all, or a diagonal matrix for
         each. ``"auto"`` draws the matrices of classes with distinct means towards each
-        other, so that no class takes every blurred border.
+        other, so that no class takes every blurred border. With seeds it ties them.
     shading : "auto", bool or int, default="auto"
         Degree, at most 6, of the polynomial gain and offset that describe uneven
-        light; True is 2. ``"auto"`` keeps degree 2 in the images where it pays. False
-        or 0 takes the light to be even.
+        light; True is 2. ``"auto"`` keeps degree 2 in the images where it pays, and
+        fits none with seeds. False or 0 takes the light to be even.
     smoothing : "auto" or float, default="auto"
         Radius of a pixel's neighbourhood, in pixels of the finest axis; the coupling
         grows with it. ``"auto"`` chooses it from the size of the regions and the
@@ -101,7 +108,8 @@ class StudentTSVGMM(DensityMixin, Versioned):
     Attributes
     ----------
     n_components_ : int
-        Number of Gaussians. They are in increasing order of their first feature's mean.
+        Number of Gaussians. Without seeds, they are in increasing order of their first
+        feature's mean.
     classes_ : ndarray of shape (n_classes,)
         The labels, in the order of the columns of :meth:`predict_proba`: those of the
         seeds, or without seeds one for each Gaussian.
@@ -137,7 +145,8 @@ n_features_in - n_axes)
     labels_ : ndarray of shape (n_samples,)
         The class of each row; see :meth:`to_image`.
     objective_history_ : ndarray of shape (n_iter + 1,)
-        The objective per pixel, at the start and after each iteration of EM.
+        The objective per pixel, at the start and after each iteration of EM. With seeds
+        there is no EM, and this holds one NaN.
     n_iter_ : int
         Number of iterations of EM.
     converged_ : bool
@@ -235,7 +244,8 @@ n_features_in - n_axes)
             Present for scikit-learn's conventions.
         seeds : array-like of int, of shape (n_samples,), default=None
             A label from 0 for the rows whose class is known, and -1 for the others. The
-            result uses these labels. An unmasked image's seeds may keep its shape.
+            classes are then learnt from those rows, best with ``texture="filters"``. An
+            unmasked image's seeds may keep its shape.
 
         Returns
         -------
@@ -251,7 +261,7 @@ n_features_in - n_axes)
         lattice = _input.choose_lattice(table, self.coords, names)
         labels = marks = None
         if seeds is not None:
-            labels, marks = _input.check_seeds(seeds, len(table), lattice)
+            labels, marks = _input.read_seeds(seeds, len(table), lattice)
         if lattice is None:
             self._store(fit_table(table, options), None, None)
             return self
@@ -260,8 +270,10 @@ n_features_in - n_axes)
         graph = build_graph(lattice.cells, lattice, spacing)
         if self.algorithm == "map_em":
             fit = fit_map_em(table, graph, options)
+        elif marks is None:
+            fit = fit_mean_field(table, graph, options)
         else:
-            fit = fit_mean_field(table, graph, marks, options)
+            fit = fit_seeds(table, graph, marks, options)
         self._store(fit, lattice, labels)
         if not self.converged_:
             warnings.warn(
@@ -297,8 +309,8 @@ n_features_in - n_axes)
         """Return a copy for one large image, whose blocks can be labelled separately.
 
         The copy has that image's exposure and shading, and holds them fixed. It keeps
-        nothing of the fitted pixels, so it is small, and has no maps. Blocks that
-        overlap by ``reach_`` join without seams.
+        no fitted pixels but any seeds on that image, so it is small, and has no maps.
+        Blocks that overlap by ``reach_`` join without seams.
 
         Parameters
         ----------
@@ -315,10 +327,11 @@ n_features_in - n_axes)
         adapted = copy.copy(self)
         if len(self.coords_):
             try:
-                field = self._predictor().shading(table)
+                field, marks = self._predictor().adapt(table)
             except NotALatticeError as reason:
                 raise ValueError(f"X must come from one image, but {reason}.") from None
             adapted._store_shading([field])
+            adapted._marks = [each._asdict() for each in marks]
         adapted._lattice = adapted._edge_weights = None
         adapted.n_images_ = 0
         for name in "_prints", "proportions_", "labels_":
@@ -609,7 +622,10 @@ n_features_in - n_axes)
             "optional_shading": model.optional_shading,
             "tol": model.tol,
             "max_iter": model.max_iter,
+            "owners": model.owners,
+            "discriminants": model.discriminants,
         }
+        self._marks = [each._asdict() for each in fit.marks]
         self._prints = fit.fingerprints
         self._edge_weights = fit.u
         self._store_shading(fit.fields)
@@ -647,6 +663,7 @@ n_features_in - n_axes)
             model=self._model(),
             coords=self.coords_,
             fields=[Shading(**field) for field in self._fields],
+            marks=[Marks(**each) for each in self._marks],
             memory=memory,
             spacing=_input.check_spacing(self.spacing, len(self.coords_)),
             refit_exposure=self.exposure == "each",
@@ -656,7 +673,10 @@ n_features_in - n_axes)
     def _posterior(self, rows: Rows) -> Posterior:
         classes = Gaussians(**self._classes)
         owners = np.searchsorted(self.classes_, self.component_labels_)
-        return Posterior(rows.values, rows.proportions, classes, owners, self.n_jobs)
+        doubt = 0.0 if self._model().owners is None else DOUBT
+        return Posterior(
+            rows.values, rows.proportions, classes, owners, self.n_jobs, doubt
+        )
 
     def _read(self, X: ArrayLike, *, reset: bool) -> Array:
         table = check_table(X, estimator=self)

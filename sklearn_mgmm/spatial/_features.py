@@ -131,7 +131,7 @@ def fit_projection(features: Array, survey: Array, graph: Graph) -> Projection:
         scale=standard.scale / weights, noise=noise * weights**2
     )
     if len(weights) > MAX_DIMENSIONS:
-        return _reduce_bands(projection, own * weights[:, None])
+        return reduce_bands(projection, own * weights[:, None], MAX_DIMENSIONS)
     return projection
 
 
@@ -161,18 +161,16 @@ def _speckle(own: Array, around: Array, exists: Array) -> Array:
     return _SPECKLE_FACTOR * (excess**2 @ enclosed) / max(enclosed.sum(), 1)
 
 
-def _reduce_bands(projection: Projection, values: Array) -> Projection:
+def reduce_bands(projection: Projection, values: Array, n_kept: int) -> Projection:
     """Keep the leading principal components of some values, and whiten the rest."""
     variances, axes = np.linalg.eigh(np.cov(values, bias=True))
     axes = axes[:, ::-1] * np.where(axes[:, ::-1].sum(axis=0) < 0, -1, 1)
     noise = projection.noise @ axes**2
-    rest = slice(MAX_DIMENSIONS, None)
+    rest = slice(n_kept, None)
     axes[:, rest] /= np.sqrt(variances[::-1].clip(0) + noise)[rest]
     center = projection.center.copy()
     center[projection.columns] += values.mean(axis=1) * projection.scale
-    return projection._replace(
-        center=center, rotation=axes, noise=noise[:MAX_DIMENSIONS]
-    )
+    return projection._replace(center=center, rotation=axes, noise=noise[:n_kept])
 
 
 def _extent(features: Array) -> Array:

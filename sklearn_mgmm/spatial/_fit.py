@@ -1,5 +1,6 @@
 """The fit of each algorithm, stage by stage. Pixels are in order of cell."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -18,18 +19,32 @@ from sklearn_mgmm.spatial._classes import (
     log_density_maps,
 )
 from sklearn_mgmm.spatial._features import Projection
-from sklearn_mgmm.spatial._graph import EDGE_NU, Graph
+from sklearn_mgmm.spatial._graph import (
+    EDGE_NU,
+    Graph,
+    denoise,
+    difference_scale,
+    squared_differences,
+)
 from sklearn_mgmm.spatial._input import Options, feature_columns
-from sklearn_mgmm.spatial._learn import class_order, learn, pad_classes
+from sklearn_mgmm.spatial._learn import (
+    class_order,
+    learn,
+    pad_classes,
+    unsupervised_fields,
+)
 from sklearn_mgmm.spatial._lookup import fingerprint
 from sklearn_mgmm.spatial._map_em import Prior, map_em
 from sklearn_mgmm.spatial._predict import Model, fix_labels, infer
 from sklearn_mgmm.spatial._sample import draw_survey
-from sklearn_mgmm.spatial._shading import Shading
+from sklearn_mgmm.spatial._shading import Shading, no_shading
+from sklearn_mgmm.spatial._supervised import DOUBT, N_NEIGHBOURS, Marks
 from sklearn_mgmm.tree import MGMMTree
 
 # A table is standardised by this many of its rows.
 _TABLE_SURVEY_SIZE = 4096
+# With seeds, more features than this are reduced to as many principal components.
+_SEEDED_DIMENSIONS = 40
 
 
 class Fit(NamedTuple):
@@ -47,11 +62,10 @@ class Fit(NamedTuple):
     history: Array
     n_iter: int
     converged: bool
+    marks: Sequence[Marks] = ()  # one for each image, if there were seeds
 
 
-def fit_mean_field(
-    X: Array, graph: Graph, seeds: Array | None, options: Options
-) -> Fit:
+def fit_mean_field(X: Array, graph: Graph, options: Options) -> Fit:
     """Fit the Potts mixture: learn on a sample, then infer every pixel.
 
     Parameters
@@ -60,14 +74,10 @@ def fit_mean_field(
         The user's rows.
     graph : Graph
         Their pixels.
-    seeds : ndarray of shape (n_pixels,), or None
-        The index of a row's label, or -1.
     options : Options
         The parameters.
     """
     features = _features_by_cell(X, graph)
-    if seeds is not None:
-        seeds = seeds[graph.lattice.rows]
     survey = draw_survey(graph)
     bounds = _features.usual_range(features[survey])
     hot, hot_features = _features.replace_hot_pixels(features, bounds, graph)
@@ -77,35 +87,21 @@ def fit_mean_field(
     fingerprints[hot] = fingerprint(projection.apply(hot_features))
     del features
 
-    model, owners, fields, history, converged = learn(
-        values, graph, seeds, projection, bounds, options
+    model, fields, history, converged = learn(
+        values, graph, projection, bounds, options
     )
-    for number, field in enumerate(fields):
-        if field.coefficients.any():
-            pixels = graph.lattice.image(number)
-            field.remove(
-                values[:, pixels], graph.lattice.positions(graph.cells[pixels])
-            )
-    evidence = None if seeds is None else _seeds.penalties(seeds, owners)
-    proportions, u = infer(model, values, graph, options.n_jobs, evidence=evidence)
+    _remove_fields(values, fields, graph)
+    proportions, u = infer(model, values, graph, options.n_jobs)
     fix_labels(proportions, hot)
-    if seeds is not None:
-        marked = np.flatnonzero(seeds >= 0)
-        allowed = (proportions[:, marked] + FLOOR) * (owners[:, None] == seeds[marked])
-        proportions[:, marked] = allowed / allowed.sum(axis=0)
 
-    shape = (len(owners), len(graph.spacing))
-    prior = Prior(
-        beta=np.broadcast_to(model.edge_scale, shape).copy(),
-        nu=np.full(shape, EDGE_NU if options.student else np.inf),
-    )
+    owners = np.arange(len(proportions))
     posterior = Posterior(values, proportions, model.classes, owners, options.n_jobs)
     return Fit(
         model=model,
         covariance_type=options.covariance_type.replace("auto", "full"),
         owners=owners,
         fields=fields,
-        prior=prior,
+        prior=_edge_prior(model),
         u=np.asarray(u, np.float16),
         proportions=proportions,
         labels=posterior.labels(),
@@ -113,6 +109,99 @@ def fit_mean_field(
         history=history,
         n_iter=len(history) - 1,
         converged=converged,
+    )
+
+
+def fit_seeds(X: Array, graph: Graph, seeds: Array, options: Options) -> Fit:
+    """Learn the classes from the marked rows, then infer every pixel.
+
+    ``seeds``, of shape (n_pixels,), holds the index of a row's label, or -1.
+    """
+    lattice = graph.lattice
+    seeds = seeds[lattice.rows]
+    features = _features_by_cell(X, graph)
+    survey = draw_survey(graph)
+    projection = _features.standardize(features, survey)
+    if len(projection.noise) > _SEEDED_DIMENSIONS:
+        sample = projection.apply(features[survey])
+        projection = _features.reduce_bands(projection, sample, _SEEDED_DIMENSIONS)
+    # The classes have a ridge, which does what the measurement variance would.
+    projection = projection._replace(noise=np.minimum(projection.noise, FLOOR))
+    values = projection.apply(features)
+    fingerprints = fingerprint(values)
+    del features
+
+    # Uneven light is fitted only on request: filters and strokes follow it better.
+    if options.optional_shading:
+        options = options._replace(degree=0, optional_shading=False)
+    fields = [no_shading(len(graph.spacing), len(values))] * lattice.n_images
+    if options.degree or options.refit_exposure:
+        fields = unsupervised_fields(values, graph, projection, options)
+        _remove_fields(values, fields, graph)
+
+    classes, owners = _seeds.learn_classes(
+        values, seeds, graph, options.n_components, options.covariance_type
+    )
+    axes = _seeds.discriminants(classes, values[:, survey])
+    guide = denoise(axes @ values, graph, options.n_jobs)
+    model = _plain_model("mean_field", projection, classes, len(graph.spacing), options)
+    model = model._replace(
+        radius=graph.radius_for(N_NEIGHBOURS)
+        if options.radius is None
+        else options.radius,
+        degree=options.degree,
+        owners=owners,
+        discriminants=axes,
+    )
+    if options.student:
+        squares = squared_differences(guide, graph)
+        model = model._replace(edge_scale=difference_scale(squares))
+
+    positions = X[:, lattice.columns][lattice.rows]
+    marks = []
+    evidence = np.empty((owners.max() + 1, len(X)), np.float32)
+    for pixels in map(lattice.image, range(lattice.n_images)):
+        image = positions[pixels], guide[:, pixels]
+        marks.append(Marks.of(*image, seeds[pixels], graph))
+        evidence[:, pixels] = marks[-1].evidence(*image, len(evidence), options.n_jobs)
+    proportions, u = infer(model, values, graph, options.n_jobs, evidence=evidence)
+
+    posterior = Posterior(
+        values, proportions, classes, owners, options.n_jobs, doubt=DOUBT
+    )
+    return Fit(
+        model=model,
+        covariance_type=options.covariance_type.replace("auto", "tied"),
+        owners=owners,
+        fields=fields,
+        prior=_edge_prior(model),
+        u=np.asarray(u, np.float16),
+        proportions=proportions,
+        labels=posterior.labels(),
+        fingerprints=fingerprints,
+        history=np.full(1, np.nan),
+        n_iter=0,
+        converged=True,
+        marks=marks,
+    )
+
+
+def _remove_fields(values: Array, fields: list[Shading], graph: Graph) -> None:
+    """Correct the values of each image in place."""
+    for number, field in enumerate(fields):
+        if field.coefficients.any():
+            pixels = graph.lattice.image(number)
+            field.remove(
+                values[:, pixels], graph.lattice.positions(graph.cells[pixels])
+            )
+
+
+def _edge_prior(model: Model) -> Prior:
+    """Describe the edges of a Potts prior, which all classes share."""
+    shape = (len(model.classes.weights), len(model.edge_scale))
+    return Prior(
+        beta=np.broadcast_to(model.edge_scale, shape).copy(),
+        nu=np.full(shape, EDGE_NU if model.student else np.inf),
     )
 
 
@@ -126,7 +215,7 @@ def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
     """Fit the model of Sfikas et al. as published: MAP-EM from k-means."""
     number = options.n_components
     if number is None:
-        counted = fit_mean_field(X, graph, None, options)
+        counted = fit_mean_field(X, graph, options)
         number = len(counted.owners)
     features = _features_by_cell(X, graph)
     survey = draw_survey(graph)
@@ -163,7 +252,7 @@ def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
     proportions = proportions[order]
     owners = np.arange(number)
     n_axes = len(graph.spacing)
-    flat = Shading(np.zeros((2, n_axes)), np.zeros((2, len(values), 1)))
+    flat = no_shading(n_axes, len(values))
     model = _plain_model("map_em", projection, classes, n_axes, options)
     return Fit(
         model=model._replace(first_classes=start.take(order)),

@@ -210,16 +210,23 @@ def edge_weights(squares: Array, scale: Array) -> Array:
     return 1 / (1 + squares / (EDGE_NU * scale[:, None]).astype(np.float32))
 
 
-def guide_differences(
+def denoise(
     values: Array, graph: Graph, n_jobs: int | None, seen: Array | None = None
 ) -> Array:
-    """Return δ² of the blurred values, of the ``seen`` pixels alone if given."""
+    """Return the blurred values, from the ``seen`` pixels alone if given."""
     maps = np.ascontiguousarray(values, np.float32)
     blur = Blur(graph, GUIDE_RADIUS, 1.0, n_jobs)
     if seen is None:
-        return squared_differences(blur.mean(maps), graph)
+        return blur.mean(maps)
     share = blur.mean(seen[None].astype(np.float32))
-    return squared_differences(blur.mean(maps * seen) / (share + 1e-6), graph)
+    return blur.mean(maps * seen) / (share + 1e-6)
+
+
+def guide_differences(
+    values: Array, graph: Graph, n_jobs: int | None, seen: Array | None = None
+) -> Array:
+    """Return δ² of the denoised values."""
+    return squared_differences(denoise(values, graph, n_jobs, seen), graph)
 
 
 def interior(u: Array, graph: Graph) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_mgmm._grid import Lattice, NotALatticeError, find_lattice, read_lattice
+from sklearn_mgmm._image._seeds import check_seeds, number_seeds
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._validation import column_indices
 
@@ -91,7 +92,7 @@ def check_spacing(spacing: ArrayLike | None, n_axes: int) -> Array:
     return np.minimum(lengths[::-1] / lengths.min(), 1e6)
 
 
-def check_seeds(
+def read_seeds(
     seeds: ArrayLike, n_rows: int, lattice: Lattice | None
 ) -> tuple[Array, Array]:
     """Return the user's labels, and each row's index among them or -1."""
@@ -104,16 +105,9 @@ def check_seeds(
             f"seeds has shape {marks.shape}, but X has {n_rows} rows in a box of shape "
             f"{box}. For a masked image, pass seeds[mask]."
         )
-    if marks.dtype.kind not in "iuf":
-        raise ValueError(f"seeds must hold integers, got dtype {marks.dtype}.")
-    values = np.ma.filled(marks.astype(np.float64), -1).ravel()
-    if not ((values >= -1) & (values < 2**53) & (values == np.floor(values))).all():
-        raise ValueError("seeds must hold labels from 0, and -1 where unknown.")
-    labels = np.unique(values[values >= 0])
-    if not 2 <= len(labels) <= MAX_CLASSES:
+    labels, indices = number_seeds(check_seeds(marks.ravel(), np.ones(n_rows, bool)))
+    if len(labels) > MAX_CLASSES:
         raise ValueError(
-            f"seeds must mark 2 to {MAX_CLASSES} classes, with -1 where unknown; it "
-            f"marks {len(labels)}."
+            f"seeds marks {len(labels)} classes; the limit is {MAX_CLASSES}."
         )
-    indices = np.where(values >= 0, np.searchsorted(labels, values), -1)
-    return labels.astype(np.intp), indices
+    return labels, indices

@@ -12,7 +12,6 @@ from sklearn_mgmm._gaussian._density import statistics_by_label
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.spatial import _seeds
 from sklearn_mgmm.spatial._classes import EMPTY, estimate_classes
 from sklearn_mgmm.spatial._exposure import Exposure, find_exposure
 from sklearn_mgmm.spatial._features import Projection
@@ -42,7 +41,6 @@ class Learnt(NamedTuple):
     """What the samples teach."""
 
     model: Model
-    owners: Array  # (n_components,), the index of each Gaussian's label
     fields: list[Shading]  # one for each image
     history: Array
     converged: bool
@@ -51,7 +49,6 @@ class Learnt(NamedTuple):
 def learn(
     values: Array,
     graph: Graph,
-    seeds: Array | None,
     projection: Projection,
     bounds: Array,
     options: Options,
@@ -64,20 +61,18 @@ def learn(
         All the images.
     graph : Graph
         Their pixels.
-    seeds : ndarray of shape (n_pixels,), or None
-        The index of a pixel's label, or -1.
     projection, bounds
         As in ``Model``.
     options : Options
         The parameters.
     """
     noise = projection.noise
-    samples, marks = _draw_samples(values, graph, seeds, options)
+    samples = _draw_samples(values, graph, options)
     stops = np.cumsum([len(sample.pixels) for sample in samples])
     parts = list(map(slice, [0, *stops], stops))
 
     fields, exposures = _first_fields(samples, projection, options)
-    labels, owners = _first_labels(samples, fields, noise, marks, options)
+    labels = _first_labels(samples, fields, noise, options)
     samples = [sample.for_em() for sample in samples]
     corrected = list(map(remove_field, samples, fields))
     even = np.hstack([each.values for each in corrected])
@@ -85,8 +80,6 @@ def learn(
     # A pixel on a border mixes classes, so it counts for little in the M-step.
     weights = np.concatenate([sample.interior for sample in samples])
     weights *= _is_inlier(even, labels)
-    if marks is not None:
-        weights *= _seeds.seed_weights(marks)
     estimate = partial(
         estimate_classes, noise=noise, covariance_type=options.covariance_type
     )
@@ -101,10 +94,10 @@ def learn(
     needed = float(np.median(radii))
     radius = needed if options.radius is None else options.radius
 
-    images = []
-    for sample, exposure, part in zip(samples, exposures, parts, strict=True):
-        penalties = 0.0 if marks is None else _seeds.penalties(marks[part], owners)
-        images.append(Image(sample, exposure, weights[part], penalties))
+    images = [
+        Image(sample, exposure, weights[part])
+        for sample, exposure, part in zip(samples, exposures, parts, strict=True)
+    ]
     result = mean_field_em(
         images,
         State(classes, corrected),
@@ -120,12 +113,8 @@ def learn(
     )
 
     classes, corrected = result.parameters
-    order = class_order(projection, classes)
-    classes = classes.take(order)
-    owners = owners[order]
-    if seeds is None:
-        classes = pad_classes(classes, options.n_components)
-        owners = np.arange(len(classes.weights))
+    classes = classes.take(class_order(projection, classes))
+    classes = pad_classes(classes, options.n_components)
     scales = [each.sample.edge_scale / each.exposure.gain**2 for each in images]
     model = Model(
         algorithm="mean_field",
@@ -142,7 +131,7 @@ def learn(
         max_iter=options.max_iter,
     )
     fields = [each.field for each in corrected]
-    return Learnt(model, owners, fields, result.history, result.converged)
+    return Learnt(model, fields, result.history, result.converged)
 
 
 def class_order(projection: Projection, classes: Gaussians) -> Array:
@@ -159,27 +148,30 @@ def pad_classes(classes: Gaussians, n_components: int | None) -> Gaussians:
     return classes
 
 
-def _draw_samples(
-    values: Array, graph: Graph, seeds: Array | None, options: Options
-) -> tuple[list[Sample], Array | None]:
-    """Return a sample of each image, and the seeds in them."""
+def unsupervised_fields(
+    values: Array, graph: Graph, projection: Projection, options: Options
+) -> list[Shading]:
+    """Return each image's shading and exposure, as far as they show without classes."""
+    fields, _ = _first_fields(
+        _draw_samples(values, graph, options), projection, options
+    )
+    return fields
+
+
+def _draw_samples(values: Array, graph: Graph, options: Options) -> list[Sample]:
+    """Return a sample of each image."""
     n_images = graph.lattice.n_images
     size = SAMPLE_SIZE // min(n_images, _MOST_SHARES)
-    samples = []
-    places = []
-    for number in range(n_images):
-        pixels = graph.lattice.image(number)
-        sample = draw_sample(
+    return [
+        draw_sample(
             values[:, pixels],
             graph if n_images == 1 else graph.take(pixels),
             size,
-            None if seeds is None else _seeds.some_of_each(seeds[pixels]),
             student=options.student,
             n_jobs=options.n_jobs,
         )
-        samples.append(sample)
-        places.append(pixels.start + sample.pixels)
-    return samples, None if seeds is None else seeds[np.concatenate(places)]
+        for pixels in map(graph.lattice.image, range(n_images))
+    ]
 
 
 def _first_fields(
@@ -210,9 +202,7 @@ def _match_exposures(
         for survey, sample in zip(surveys, samples, strict=True)
     ]
     best = int(np.argmax(contrasts))
-    labels, _ = _first_labels(
-        [samples[best]], [fields[best]], projection.noise, None, options
-    )
+    labels = _first_labels([samples[best]], [fields[best]], projection.noise, options)
     even = remove_field(samples[best], fields[best]).values
     statistics = statistics_by_label(even.T, labels)
     shares, means, _ = estimate_classes(statistics, projection.noise, "full")
@@ -226,10 +216,9 @@ def _first_labels(
     samples: list[Sample],
     fields: list[Shading],
     noise: Array,
-    seeds: Array | None,
     options: Options,
-) -> tuple[Array, Array]:
-    """Return the Gaussian of each sampled pixel, and the label of each Gaussian."""
+) -> Array:
+    """Return the class of each sampled pixel."""
     views = make_views(samples, fields)
     given = options.n_components
     if given is None:
@@ -238,11 +227,7 @@ def _first_labels(
     else:
         partitions = find_partitions(views, noise, given, given)
         number = max(partitions)
-    if seeds is None:
-        return partitions[number].labels, np.arange(number)
-    finer = [each.labels for k, each in partitions.items() if k >= number]
-    labels = max(finer, key=lambda each: _seeds.agreement(each, seeds))
-    return _seeds.split_by_seeds(views.denoised.T, labels, seeds)
+    return partitions[number].labels
 
 
 def _is_inlier(values: Array, labels: Array) -> Array:

@@ -22,7 +22,6 @@ class Image(NamedTuple):
     sample: Sample
     exposure: Exposure
     weights: Array  # (n_pixels,), of each pixel in the M-step
-    penalties: Array | float = 0.0  # (n_components, n_pixels), added to log-densities
 
 
 class Corrected(NamedTuple):
@@ -88,20 +87,15 @@ def mean_field_em(
     ]
     total_weight = sum(each.weights.sum(dtype=float) for each in images)
 
-    def log_densities(classes: Gaussians, image: Image, even: Corrected) -> Array:
-        maps = log_density_maps(even.values, classes, noise, n_jobs)
-        maps += image.penalties
-        return maps
-
     responsibilities = [
-        prior.start(log_densities(start.classes, image, even))
-        for prior, image, even in zip(priors, images, start.images, strict=True)
+        prior.start(log_density_maps(even.values, start.classes, noise, n_jobs))
+        for prior, even in zip(priors, start.images, strict=True)
     ]
 
     def e_step(state: State) -> tuple[float, list[Array]]:
         objective = 0.0
         for number, (image, even) in enumerate(zip(images, state.images, strict=True)):
-            maps = log_densities(state.classes, image, even)
+            maps = log_density_maps(even.values, state.classes, noise, n_jobs)
             z = responsibilities[number]
             energies = priors[number].update(z, maps, state.classes.weights)
             objective += np.sum((energies + even.log_jacobians) * image.weights)

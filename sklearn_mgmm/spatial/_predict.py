@@ -9,12 +9,18 @@ from sklearn_mgmm._gaussian._density import whiten
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import Lattice, NotALatticeError, read_lattice, spread
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.spatial._classes import FLOOR, log_density_maps
+from sklearn_mgmm.spatial._classes import (
+    FLOOR,
+    label_proba,
+    log_density_maps,
+    sum_by_owner,
+)
 from sklearn_mgmm.spatial._exposure import Exposure, find_exposure
 from sklearn_mgmm.spatial._features import Projection, replace_hot_pixels
 from sklearn_mgmm.spatial._graph import (
     Graph,
     build_graph,
+    denoise,
     edge_weights,
     guide_differences,
 )
@@ -28,8 +34,10 @@ from sklearn_mgmm.spatial._shading import (
     Shading,
     denoised_survey,
     flat_shading,
+    no_shading,
     shading_from_pairs,
 )
+from sklearn_mgmm.spatial._supervised import Marks, smooth
 
 # An image is far from the classes if half its pixels are this many standard deviations
 # from all of them. A class counts as at least a tenth as wide as the fitted image.
@@ -67,6 +75,9 @@ class Model(NamedTuple):
     optional_shading: bool  # whether a field that explains little fades out
     tol: float
     max_iter: int
+    # With seeds: the label's index for each Gaussian, and Fisher's axes.
+    owners: Array | None = None
+    discriminants: Array | None = None
 
 
 def infer(
@@ -93,7 +104,7 @@ def infer(
     seen : ndarray of bool, of shape (n_pixels,), optional
         The pixels whose values count. By default all do.
     evidence : ndarray of shape (n_components, n_pixels), optional
-        Log-likelihoods from elsewhere, such as seeds.
+        Log-likelihoods from elsewhere. With seeds, it has a row for each label.
 
     Returns
     -------
@@ -102,6 +113,8 @@ def infer(
     u : ndarray of shape (n_axes, n_pixels), or None
         The weights of the edges of a Potts prior.
     """
+    if model.owners is not None:
+        return _infer_seeded(model, model.owners, values, graph, n_jobs, seen, evidence)
 
     def log_densities(classes: Gaussians) -> Array:
         maps = log_density_maps(values, classes, model.projection.noise, n_jobs)
@@ -129,6 +142,30 @@ def infer(
     return potts.proportions(log_densities(model.classes), model.classes.weights), u
 
 
+def _infer_seeded(
+    model: Model,
+    owners: Array,
+    values: Array,
+    graph: Graph,
+    n_jobs: int | None,
+    seen: Array | None,
+    evidence: Array | None,
+) -> tuple[Array, Array]:
+    """Do as ``infer``, but smooth the probabilities of labels, not of Gaussians."""
+    weights = model.classes.weights
+    maps = log_density_maps(values, model.classes, model.projection.noise, n_jobs)
+    if seen is not None:
+        maps *= seen
+    proba = label_proba(maps, weights, owners)
+    squares = guide_differences(model.discriminants @ values, graph, n_jobs, seen)
+    u = edge_weights(squares, model.edge_scale)
+    prior = smooth(
+        proba, 0.0 if evidence is None else evidence, graph, u, model.radius, n_jobs
+    )
+    shares = weights / np.bincount(owners, weights)[owners]
+    return np.multiply(prior[owners], shares[:, None], out=maps), u
+
+
 def fix_labels(proportions: Array, pixels: Array) -> None:
     """Give hot pixels their neighbours' class for certain, whatever their values."""
     best = proportions[:, pixels].argmax(axis=0)
@@ -141,6 +178,7 @@ class Predictor(NamedTuple):
     model: Model
     coords: Array
     fields: list[Shading]
+    marks: list[Marks]
     memory: Memory | None
     spacing: Array
     refit_exposure: bool
@@ -182,17 +220,17 @@ class Predictor(NamedTuple):
             out.put(rows, found)
         return out
 
-    def shading(self, X: Array) -> Shading:
-        """Return the field of the one image that X samples, fitted or new."""
+    def adapt(self, X: Array) -> tuple[Shading, list[Marks]]:
+        """Return the field of the one image that X samples, and any marks on it."""
         lattice = read_lattice(X, self.coords)
         if lattice.n_images > 1:
             raise NotALatticeError("positions repeat")
         image = self._recognise(X, self.model.projection.apply(self.features(X)), 0)
         if image is not None:
-            return self.fields[image[0]]
+            return self.fields[image[0]], self.marks[image[0] :][:1]
         graph = build_graph(lattice.cells, lattice, self.spacing)
         values, _ = self._clean(X[lattice.rows], graph)
-        return self._fit_field(values, graph)
+        return self._fit_field(values, graph), []
 
     def _clean(self, X: Array, graph: Graph) -> tuple[Array, Array]:
         """Return the values with hot pixels replaced, and which those are."""
@@ -203,8 +241,11 @@ class Predictor(NamedTuple):
     def _fit_field(self, values: Array, graph: Graph) -> Shading:
         """Fit the shading of one image, and its exposure if that may differ."""
         model = self.model
+        if not (model.degree or self.refit_exposure):
+            _warn_if_far(values, model.classes)
+            return no_shading(len(self.coords), len(values))
         sample = draw_sample(
-            values, graph, SAMPLE_SIZE, None, student=model.student, n_jobs=self.n_jobs
+            values, graph, SAMPLE_SIZE, student=model.student, n_jobs=self.n_jobs
         )
         field = shading_from_pairs(flat_shading(sample, model.degree), sample)
         even = denoised_survey(sample, field)
@@ -240,7 +281,10 @@ class Predictor(NamedTuple):
         if not scoring:
             field = self.fields[0] if is_adapted else self._fit_field(clean, graph)
             log_jacobians = field.remove(clean, X[:, self.coords])
-            proportions, _ = infer(self.model, clean, graph, self.n_jobs)
+            evidence = self._evidence_of_marks(X, clean, graph) if is_adapted else None
+            proportions, _ = infer(
+                self.model, clean, graph, self.n_jobs, evidence=evidence
+            )
             fix_labels(proportions, hot)
             return Rows(clean, proportions, log_jacobians)
 
@@ -260,6 +304,14 @@ class Predictor(NamedTuple):
             log_jacobians = field.remove(own, positions[hidden])
             out.put(hidden, Rows(own, proportions[:, hidden], log_jacobians))
         return out
+
+    def _evidence_of_marks(self, X: Array, values: Array, graph: Graph) -> Array | None:
+        """Return what the marks of an adapted model say of some of its pixels."""
+        if self.model.owners is None or not self.marks:
+            return None
+        guide = denoise(self.model.discriminants @ values, graph, self.n_jobs)
+        n_labels = self.model.owners.max() + 1
+        return self.marks[0].evidence(X[:, self.coords], guide, n_labels, self.n_jobs)
 
     def _recognise(
         self, X: Array, values: Array, guess: int
@@ -319,6 +371,8 @@ class Predictor(NamedTuple):
         is_new = np.zeros(len(graph.cells), bool)
         is_new[places] = True
         # The values of the fitted pixels are not kept, so their proportions stand in.
+        if self.model.owners is not None:
+            fitted_proportions = sum_by_owner(fitted_proportions, self.model.owners)
         evidence = np.zeros((len(fitted_proportions), len(is_new)), np.float32)
         evidence[:, ~is_new] = np.log(fitted_proportions + FLOOR)
         # The new pixels alone are too sparse to show the edges.

@@ -70,7 +70,6 @@ def draw_sample(
     values: Array,
     graph: Graph,
     size: int,
-    wanted: Array | None,
     *,
     student: bool,
     n_jobs: int | None,
@@ -85,8 +84,6 @@ def draw_sample(
         Its pixels.
     size : int
         A larger image is sampled in patches, with those that hold its extremes.
-    wanted : ndarray of int, or None
-        Further pixels whose patches must be taken.
     student : bool
         Whether the differences across edges are Student-t, or Gaussian.
     n_jobs : int or None
@@ -94,7 +91,7 @@ def draw_sample(
     """
     pixels = np.arange(len(graph.cells))
     if len(pixels) > size:
-        pixels = _choose_patches(values, graph, size, wanted)
+        pixels = _choose_patches(values, graph, size)
         values = values[:, pixels]
         graph = graph.take(pixels)
     survey = draw_survey(graph)
@@ -134,14 +131,10 @@ def _ranks(graph: Graph, side: int) -> Array:
     return ranks - ranks.min()
 
 
-def _choose_patches(
-    values: Array, graph: Graph, size: int, wanted: Array | None
-) -> Array:
+def _choose_patches(values: Array, graph: Graph, size: int) -> Array:
     side = round(PATCH_PIXELS ** (1 / len(graph.spacing)))
     ranks = _ranks(graph, side)
     needed = [values.argmin(axis=1), values.argmax(axis=1)]
-    if wanted is not None:
-        needed.append(wanted)
     chosen = ranks <= size / len(ranks)
     for rank in np.unique(ranks[np.concatenate(needed)]):
         chosen |= ranks == rank

@@ -1,79 +1,139 @@
-"""From a few marked pixels to the appearances of the user's classes."""
+"""Classes from marked pixels, by mixture discriminant analysis.
+
+Each class is a few Gaussians with a common covariance (Hastie and Tibshirani 1996).
+"""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
+from sklearn_mgmm._gaussian._density import statistics_by_label, whiten
+from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
 from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.spatial._classes import FLOOR
+from sklearn_mgmm.spatial._graph import (
+    Blur,
+    Graph,
+    difference_scale,
+    edge_weights,
+    guide_differences,
+)
+from sklearn_mgmm.tree._rows import spread_sample
 
-# One more cluster must sort this share of the seeds better, and this many pixels more:
-# the pixels of a small dot are hardly more evidence than one.
-_PURITY_PER_CLUSTER, _PIXELS_PER_CLUSTER = 0.01, 5
-# A class has an appearance in a cluster if it has this share of the seeds there.
-_LEAST_SHARE = 0.25
-# Together the seeds weigh as much as the other pixels, but each no more than this many.
-_MOST_WEIGHT = 50
-# A sample of a large image holds the patches of this many seeds of each class.
-_N_SAMPLED = 32
+# By default a class has this many Gaussians, if it has this many pixels for each.
+_GAUSSIANS_PER_CLASS = 3
+_PIXELS_PER_GAUSSIAN = 4
+# Strokes show too little of a class, the more so in many features. So each variance
+# gains this share of the image's for each feature, up to the second share.
+_RIDGE_PER_FEATURE = 0.02
+_MOST_RIDGE = 0.3
+_MOST_PIXELS = 2**14  # of each class
+_KMEANS_PASSES = 10
+_N_DISCRIMINANTS = 3
+# This many pixels around a class's marks together count as this many marks.
+_N_AROUND = 512
+_WEIGHT_AROUND = 15
+# They lie within about this radius, and the edges' weights have this power.
+_RADIUS_AROUND = 30.0
+_EDGE_POWER = 6
 
 
-def some_of_each(seeds: Array) -> Array:
-    """Return the places of a few seeds of each class."""
-    chosen = [np.empty(0, np.intp)]
-    for label in range(seeds.max() + 1):
-        marked = np.flatnonzero(seeds == label)
-        chosen.append(marked[spread(len(marked), _N_SAMPLED)])
-    return np.concatenate(chosen)
+def learn_classes(
+    values: Array,
+    seeds: Array,
+    graph: Graph,
+    n_components: int | None,
+    covariance_type: str,
+) -> tuple[Gaussians, Array]:
+    """Return the Gaussians, and the class of each. The classes have equal weights.
 
-
-def agreement(labels: Array, seeds: Array) -> float:
-    """Return the number of seeds that clusters sort right, less a price for each."""
-    table = _table(labels, seeds)
-    price = _PURITY_PER_CLUSTER * table.sum() + _PIXELS_PER_CLUSTER
-    return table.max(axis=1).sum() - price * len(table)
-
-
-def split_by_seeds(Z: Array, labels: Array, seeds: Array) -> tuple[Array, Array]:
-    """Turn clusters into appearances; return each pixel's, and the class of each.
-
-    A cluster that several classes share is cut by nearness to their seeds in it. One
-    with no seed joins the class whose seeds are most like it.
+    Parameters
+    ----------
+    values : ndarray of shape (n_dimensions, n_pixels)
+        Standardised pixels.
+    seeds : ndarray of shape (n_pixels,)
+        The index of a pixel's label, or -1.
+    graph : Graph
+        The pixels.
+    n_components : int or None
+        The most Gaussians, over all classes. Each class has at least one.
+    covariance_type : {"auto", "full", "tied", "diag"}
+        The form of the covariances; "auto" ties them.
     """
-    table = _table(labels, seeds)
-    kept = table > _LEAST_SHARE * table.sum(axis=1, keepdims=True)
-    kept[table.argmax(axis=0), np.arange(table.shape[1])] = True
-    pairs = np.argwhere(kept)
-    means = np.array([Z[(labels == k) & (seeds == c)].mean(axis=0) for k, c in pairs])
-    appearances, owners = np.empty_like(labels), list(pairs[:, 1])
-    for cluster in np.unique(labels):
-        rows, own = labels == cluster, np.flatnonzero(pairs[:, 0] == cluster)
-        if len(own):
-            distances = [((Z[rows] - mean) ** 2).sum(axis=1) for mean in means[own]]
-            appearances[rows] = own[np.argmin(distances, axis=0)]
-        else:
-            nearest = ((means - Z[rows].mean(axis=0)) ** 2).sum(axis=1).argmin()
-            appearances[rows] = len(owners)
-            owners.append(owners[nearest])
-    for number, (cluster, owner) in enumerate(pairs):
-        appearances[(labels == cluster) & (seeds == owner)] = number
-    return appearances, np.array(owners)
+    n_classes = seeds.max() + 1
+    parts = []
+    for label, around in enumerate(_surroundings(values, seeds, graph)):
+        marked = np.flatnonzero(seeds == label)
+        marked = marked[spread(len(marked), _MOST_PIXELS)]
+        size = min(_GAUSSIANS_PER_CLASS, len(marked) // _PIXELS_PER_GAUSSIAN)
+        if n_components is not None:
+            size = len(range(label, n_components, n_classes))
+        centers = _kmeans(values[:, marked].T, size)
+
+        points = values[:, np.append(marked, around)].T
+        weights = np.ones(len(points))
+        weights[len(marked) :] = _WEIGHT_AROUND / _N_AROUND
+        nearest = cdist(points, centers).argmin(axis=1)
+        statistics = statistics_by_label(points, nearest, weights / weights.sum())
+        parts.append(statistics[statistics[:, 0, 0] > 0])
+    owners = np.repeat(np.arange(n_classes), [len(part) for part in parts])
+
+    ridge = min(_RIDGE_PER_FEATURE * len(values), _MOST_RIDGE)
+    shares, means, covariances = from_statistics(np.concatenate(parts), ridge)
+    if covariance_type == "diag":
+        covariances *= np.eye(len(values))
+    elif covariance_type != "full":
+        covariances[:] = np.tensordot(shares, covariances, 1)
+    return Gaussians(shares, means, covariances), owners
 
 
-def seed_weights(seeds: Array) -> Array:
-    """Return the weight of each pixel in the M-step."""
-    marked = seeds >= 0
-    weight = min(len(seeds) / np.count_nonzero(marked), _MOST_WEIGHT)
-    return np.where(marked, weight, 1).astype(np.float32)
+def discriminants(classes: Gaussians, values: Array) -> Array:
+    """Return Fisher's leading axes (n_axes, n_dimensions).
+
+    They give ``values``, a sample of the pixels, a total variance of 1.
+    """
+    weights, means, covariances = classes
+    whitener, _ = whiten(np.tensordot(weights, covariances, 1))
+    gaps = (means - weights @ means) @ whitener.T
+    _, _, directions = np.linalg.svd(gaps, full_matrices=False)
+    axes = directions[: min(_N_DISCRIMINANTS, len(means) - 1)] @ whitener
+    return axes / np.sqrt((axes @ values).var(axis=1).sum() + 1e-12)
 
 
-def penalties(seeds: Array, owners: Array) -> Array:
-    """Return log-densities (n_components, n_pixels) that rule out other classes."""
-    forbidden = (seeds >= 0) & (owners[:, None] != seeds)
-    return np.where(forbidden, np.float32(-1e20), np.float32(0))
+def _surroundings(values: Array, seeds: Array, graph: Graph) -> list[Array]:
+    """Sample, for each class, pixels that no edge of the first feature parts from it.
+
+    A dot shows nothing of its class's spread, but the region around it does.
+    """
+    squares = guide_differences(values[:1], graph, None)
+    u = edge_weights(squares, difference_scale(squares)) ** _EDGE_POWER
+    marks = (seeds == np.arange(seeds.max() + 1)[:, None]).astype(np.float32)
+    nearness = (
+        Blur(graph, _RADIUS_AROUND, u + FLOOR, None).others(marks).clip(0) + marks
+    )
+    total = nearness.sum(axis=0) + FLOOR
+    # A pixel that is near the marks of two classes counts for neither.
+    return [
+        spread_sample(near * (near / total).astype(float) ** 2, _N_AROUND)
+        for near in nearness
+    ]
 
 
-def _table(labels: Array, seeds: Array) -> Array:
-    """Count the seeds of each class (columns) in each cluster (rows)."""
-    marked = seeds >= 0
-    table = np.zeros((labels.max() + 1, seeds.max() + 1))
-    np.add.at(table, (labels[marked], seeds[marked]), 1)
-    return table
+def _kmeans(points: Array, size: int) -> Array:
+    """Find centres without random numbers, so that one more stroke changes little.
+
+    The cluster with the most scatter is halved across its longest axis, and so on.
+    """
+    centers = points.mean(axis=0, keepdims=True)
+    labels = np.zeros(len(points), np.intp)
+    for _ in range(size - 1 if points.size else 0):
+        residuals = points - centers[labels]
+        widest = np.bincount(labels, (residuals**2).sum(axis=1)).argmax()
+        own = residuals[labels == widest]
+        axis = np.linalg.eigh(own.T @ own)[1][:, -1]
+        labels[(labels == widest) & (residuals @ axis > 1e-6)] = len(centers)
+        for _ in range(_KMEANS_PASSES):
+            members = labels == np.unique(labels)[:, None]
+            centers = members @ points / members.sum(axis=1, keepdims=True)
+            labels = cdist(points, centers).argmin(axis=1)
+    return centers

@@ -81,6 +81,11 @@ class Shading(NamedTuple):
         return basis
 
 
+def no_shading(n_axes: int, n_dimensions: int) -> Shading:
+    """Return the field that changes nothing."""
+    return Shading(np.zeros((2, n_axes)), np.zeros((2, n_dimensions, 1)))
+
+
 def flat_shading(sample: Sample, degree: int) -> Shading:
     """Return a field of no effect. It has the constant alone if pixels are too few."""
     n_pixels, n_axes = sample.positions.shape

@@ -58,6 +58,7 @@ def _as_array(X: Any) -> DaskArray:
     """Return an array, a data frame or a series as an array of known sizes."""
     if hasattr(X, "to_dask_array"):
         return X.astype(float).to_dask_array(lengths=True)
+    X = getattr(X, "data", X)  # of an xarray
     return X.copy().compute_chunk_sizes() if np.isnan(X.size) else X
 
 

@@ -102,7 +102,9 @@ def test_a_geotiff_of_five_bands(method, start):
     assert_array_equal(labels.mask, bands[0] == 32767)
     table = pd.read_csv("out/map.labels.csv")
     assert table["label"].tolist() == list(range(start, labels.max() + 1))
-    assert table["size"].sum() == 100 * 55 * 80
+    assert table["size"].sum() == pytest.approx(
+        100 * 55 * 80 / 0.9996**2, 1e-5
+    )  # UTM's scale
     assert table["mean_band1"][0] == pytest.approx(
         bands[1][labels.data == start].mean()
     )

@@ -1,5 +1,7 @@
 """GDAL, through rasterio, writes the inputs and checks the results."""
 
+import sys
+
 import numpy as np
 import pytest
 import rasterio
@@ -146,3 +148,44 @@ def test_control_points_and_band_names(path, tmp_path):
     io.write_labels(tmp_path / "b.tif", BANDS[0], like=path)
     with rasterio.open(tmp_path / "b.tif") as result:
         assert [point.x for point in result.gcps[0]] == [0, 0, 27]
+
+
+def test_scale_offset_and_a_mask_in_a_sidecar(path):
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), create(path, BANDS[:1]) as target:
+        target.write_mask(BANDS[0] > 1)
+        target.scales, target.offsets = [0.5], [-3]
+    assert_masked_as_in_gdal(path)
+    assert_allclose(io.read_image(path).data, BANDS[0] / 2 - 3)
+
+
+def test_a_world_file_places_a_plain_tiff_and_needs_the_extra(path, monkeypatch):
+    tifffile.imwrite(path, BANDS[0])
+    path.with_suffix(".tfw").write_text("10\n0\n0\n-10\n605\n995\n")
+    assert_allclose(io.read_file(path).affine @ [0, 1, 2, 1], [625, 985])
+    monkeypatch.setitem(sys.modules, "rasterio", None)
+    with pytest.raises(ValueError, match=r"pip install .sklearn-mgmm\[geo\]"):
+        io.read_image(path)
+
+
+@pytest.mark.parametrize(
+    ("crs", "transform", "area"),
+    [
+        # Mercator stretches lengths by 2 at 60° north, on a sphere.
+        ("EPSG:3857", Affine(10, 0, 0, 0, -10, 8_399_738), 32 * 48 * 25),
+        ("EPSG:4326", Affine(7.5, 0, -180, 0, -5.625, 90), 510.07e12),  # the Earth
+        ("EPSG:2263", Affine(10, 0, 1e6, 0, -10, 2e5), 32 * 48 * 3.048**2),  # feet
+    ],
+)
+def test_areas_are_on_the_ground(path, crs, transform, area):
+    create(path, BANDS, crs=crs, transform=transform).close()
+    sizes, unit = io.read_file(path).pixel_sizes()
+    assert (sizes.sum(), unit) == (pytest.approx(area, 4e-3), "m^2")
+
+
+def test_a_satellites_disc_has_areas_though_its_corners_are_in_space(path):
+    crs = "+proj=geos +h=35785831"
+    create(
+        path, BANDS, crs=crs, transform=Affine(23e4, 0, -552e4, 0, -34e4, 544e4)
+    ).close()
+    sizes, unit = io.read_file(path).pixel_sizes()
+    assert (sizes[16, 24], unit) == (pytest.approx(23e4 * 34e4, 0.02), "m^2")

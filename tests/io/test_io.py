@@ -114,6 +114,8 @@ def test_tiff_layouts(tmp_path):
     tifffile.imwrite(path, hyper, imagej=True, metadata={"axes": "ZCYX"})
     assert_equal(io.read_image(path), DEEP)
     tifffile.imwrite(path, hyper, imagej=True, metadata={"axes": "TZYX"})
+    assert_equal(io.read_image(path), hyper)
+    tifffile.imwrite(path, hyper, photometric="minisblack", metadata={"axes": "AZYX"})
     with pytest.raises(ValueError, match=r"several stacks.*save each"):
         io.read_image(path)
     tifffile.imwrite(path, PHOTO[..., 0], photometric="miniswhite")

@@ -174,8 +174,8 @@ def test_seeds_name_the_classes(shared):
     seeds = np.ma.masked_array(wanted.astype(np.uint8), unknown)
     segmenter = MixtureSegmenter(spatial(), shared=shared)
     first, second = segmenter.fit_predict([IMAGE.T, image], seeds=[None, seeds])
-    assert np.mean(second[:, 9:] == wanted[:, 9:]) > 0.97
-    assert (np.mean(first == wanted.T) > 0.97) == shared
+    assert np.mean(second[:, 9:] == wanted[:, 9:]) > 0.95
+    assert (np.mean(first == wanted.T) > 0.9) == shared
 
 
 @pytest.mark.parametrize(

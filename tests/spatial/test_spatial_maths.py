@@ -143,7 +143,7 @@ def test_a_polynomial_gain_and_offset_are_recovered(shape):
     light = unit[:, 0] * (unit[:, -1] - 0.4)
     light -= light.mean()
     observed = means * (1 + np.outer([0.2, -0.1], light)) + np.outer([0.5, 2], light)
-    sample = draw_sample(observed, graph, 10**4, None, student=True, n_jobs=1)
+    sample = draw_sample(observed, graph, 10**4, student=True, n_jobs=1)
     field = _shading.shading_from_classes(
         _shading.flat_shading(sample, 2),
         sample,

@@ -1,0 +1,115 @@
+"""The prior of each pixel, when the classes were learnt from seeds."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from sklearn_mgmm._grid import Lattice
+from sklearn_mgmm._runtime import Array, thread_count
+from sklearn_mgmm.spatial._classes import softmax
+from sklearn_mgmm.spatial._graph import Blur, Graph
+
+# This is added to each class's probability, so that neighbours can overrule a pixel.
+DOUBT = 0.02
+# By default a neighbourhood holds this many pixels.
+N_NEIGHBOURS = 25
+# The nats by which unanimous neighbours sway a pixel, and the steps of the mean field.
+_COUPLING = 6.0
+_N_STEPS = 3
+# A mark gives its class this many nats at pixels that are near it and like it. That
+# fades over this many pixels, and this share of the image's spread.
+_MARK_NATS = 5.0
+_MARK_PIXELS = 20.0
+_MARK_SPREAD = 0.3
+_MARK_REACH = 2.6  # in those units; farther marks are ignored
+# A pixel this near to a mark, in those units, is the mark, and certain of its class.
+_SAME = 0.03
+_CERTAIN_NATS = 40.0
+
+
+class Marks(NamedTuple):
+    """The marked pixels of one image."""
+
+    units: Array  # (n_axes,), the change of each position column that counts as 1
+    points: Array  # (n_marks, n_axes + n_discriminants)
+    labels: Array  # (n_marks,), indices
+
+    @classmethod
+    def of(cls, positions: Array, guide: Array, seeds: Array, graph: Graph) -> "Marks":
+        """Keep the marked ones of some pixels. ``evidence`` describes the arrays."""
+        units = _pixel_steps(graph.lattice) * _MARK_PIXELS / graph.spacing
+        marked = seeds >= 0
+        points = _points(positions[marked], guide[:, marked], units)
+        return cls(units, points, seeds[marked])
+
+    def evidence(
+        self, positions: Array, guide: Array, n_classes: int, n_jobs: int | None
+    ) -> Array:
+        """Return the nats (n_classes, n_pixels) that the marks add.
+
+        Without them, a stroke on an error would hardly move the classes.
+
+        Parameters
+        ----------
+        positions : ndarray of shape (n_pixels, n_axes)
+            The position columns.
+        guide : ndarray of shape (n_discriminants, n_pixels)
+            The denoised values along Fisher's axes.
+        n_classes : int
+            The number of labels, in all the images.
+        n_jobs : int or None
+            The number of threads.
+        """
+        points = _points(positions, guide, self.units)
+        nats = np.zeros((n_classes, len(points)), np.float32)
+        for label in np.unique(self.labels):
+            distances, _ = KDTree(self.points[self.labels == label]).query(
+                points, distance_upper_bound=_MARK_REACH, workers=thread_count(n_jobs)
+            )
+            nats[label] = _MARK_NATS * np.exp(-(distances**2) / 2)
+            nats[label, distances < _SAME] = _CERTAIN_NATS
+        return nats
+
+
+def smooth(
+    proba: Array,
+    evidence: Array | float,
+    graph: Graph,
+    u: Array | float,
+    radius: float,
+    n_jobs: int | None,
+) -> Array:
+    """Return the prior (n_classes, n_pixels) of a Potts model, by the mean field.
+
+    Parameters
+    ----------
+    proba : ndarray of shape (n_classes, n_pixels)
+        Each pixel's own probabilities.
+    evidence : ndarray of shape (n_classes, n_pixels), or 0
+        Nats that are part of the prior.
+    graph, u, radius, n_jobs
+        As for ``Blur``. With a radius of 0, the neighbours have no say.
+    """
+    own = np.log(proba + np.float32(DOUBT), dtype=np.float32)
+    logits: Array = np.zeros_like(own) + evidence
+    if radius:
+        blur = Blur(graph, radius, u, n_jobs)
+        for _ in range(_N_STEPS):
+            logits += own
+            softmax(logits)
+            logits = np.float32(_COUPLING) * blur.mean(logits) + evidence
+    softmax(logits)
+    return logits
+
+
+def _pixel_steps(lattice: Lattice) -> Array:
+    """Return the change of each position column from a pixel to the next."""
+    axes = zip(lattice.levels, lattice.steps, strict=True)
+    return np.array(
+        [np.ptp(levels) / steps[-1] if steps[-1] else 1 for levels, steps in axes]
+    )
+
+
+def _points(positions: Array, guide: Array, units: Array) -> Array:
+    return np.column_stack([positions / units, guide.T / _MARK_SPREAD])
