@@ -3,17 +3,17 @@
 Usage: python benchmarks/motion_stereo.py DATA
 
 DATA holds ``flow`` and ``stereo`` (Middlebury; Baker et al. 2011, Scharstein and
-Szeliski 2002) and ``miss-america`` (frames of the video test sequence).
+Szeliski 2002) and ``miss-america`` (frames of the video test sequence). The peers need
+``opencv-python-headless``, and run on one thread, as our matchers do.
 """
 
 import sys
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
-from skimage.color import rgb2gray
 from skimage.data import stereo_motorcycle
-from skimage.registration import optical_flow_tvl1
 
 from sklearn_mgmm import MGMMTree, MotionFeatures, StereoFeatures, motion
 from sklearn_mgmm.datasets import make_moving_layers
@@ -33,6 +33,26 @@ def fit(X, n_leaves, seed=0):
 def timed(function, *arguments):
     start = time.perf_counter()
     return function(*arguments), time.perf_counter() - start
+
+
+def grey(image):
+    return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+
+
+def dis(frame, following):
+    solver = cv2.DISOpticalFlow_create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    solver.setFinestScale(0)
+    return solver.calc(grey(frame), grey(following), None)
+
+
+def sgbm(left, right, greatest):
+    size = 16 * (int(greatest) // 16 + 1)
+    matcher = cv2.StereoSGBM_create(0, size, 3, P1=8 * 27, P2=32 * 27)
+    # SGBM leaves out as many columns as it searches.
+    padded = [
+        np.pad(view, [(0, 0), (size, 0), (0, 0)], "edge") for view in (left, right)
+    ]
+    return matcher.compute(*padded)[:, size:] / 16
 
 
 def layers():
@@ -57,14 +77,14 @@ def flows(data):
         pair = [read_image(folder / f"frame{i}.png") for i in (10, 11)]
         truth = np.fromfile(folder / "flow10.flo", "<f4")[3:].reshape(-1, 2)
         known = (np.abs(truth) < 1e9).all(axis=1)
-        (v, u), theirs = timed(optical_flow_tvl1, *map(rgb2gray, pair))
+        peer, theirs = timed(dis, *pair)
         X, ours = timed(MotionFeatures().transform, [pair])
-        fields = np.dstack([u, v]), X[:, -2:], motion.predict_flow(fit(X, 66), X)
+        fields = peer, X[:, -2:], motion.predict_flow(fit(X, 66), X)
         errors = [
             np.linalg.norm(field.reshape(-1, 2) - truth, axis=1)[known].mean()
             for field in fields
         ]
-        yield folder.name, *(f"{e:.3f}" for e in errors), f"{ours / theirs:.2f}×"
+        yield folder.name, *(f"{e:.3f}" for e in errors), f"{ours / theirs:.1f}×"
 
 
 def stereo_pairs(data):
@@ -87,14 +107,16 @@ def stereo_pairs(data):
 def disparities(data):
     for name, pair, truth, scored in stereo_pairs(data):
         X, seconds = timed(StereoFeatures().transform, [pair])
+        peer, theirs = timed(sgbm, *pair, truth[scored].max())
         matched = X[:, -1].reshape(truth.shape)
-        grey = StereoFeatures(disparity="precomputed", color="gray")
-        tables = X, grey.transform([(pair[0], matched)])
+        features = StereoFeatures(disparity="precomputed", color="gray")
+        tables = X, features.transform([(pair[0], matched)])
         planes = [motion.predict_disparity(fit(rows, 150), rows) for rows in tables]
         wrong = [
-            (abs(field - truth)[scored] > 1).mean() for field in (matched, *planes)
+            (abs(field - truth)[scored] > 1).mean()
+            for field in (peer, matched, *planes)
         ]
-        yield name, *(f"{share:.1%}" for share in wrong), f"{seconds:.1f} s"
+        yield name, *(f"{share:.1%}" for share in wrong), f"{seconds / theirs:.1f}×"
 
 
 def next_frame(data):
@@ -104,6 +126,7 @@ def next_frame(data):
     X = MotionFeatures().transform([(frame, following)])
     tree = fit(X, 66)
     predictions = {
+        "`warp_frame`": motion.warp_frame(tree, X),
         "The moved model": motion.predict_next_frame(tree, frame.shape),
         "The unmoved model": tree.regress(X, [0, 1], [2]).reshape(frame.shape),
         "A copy of frame 15": frame,
@@ -114,21 +137,24 @@ def next_frame(data):
 
 
 def main(data):
+    cv2.setNumThreads(1)
+    StereoFeatures().transform([np.random.default_rng(0).random((2, 64, 64))])
     table(
         ["Two layers, seed", "Right", "Without motion", "Background, px", "Disc, px"],
         layers(),
     )
     table(
-        ["Endpoint error, px", "Default TV-L1", "Features", "66 leaves", "Time/TV-L1"],
+        ["Endpoint error, px", "DIS", "Features", "66 leaves", "Time/DIS"],
         flows(data),
     )
     table(
         [
             "Unoccluded pixels off by over 1",
+            "SGBM",
             "Features",
             "150 leaves",
             "On grey",
-            "Time",
+            "Time/SGBM",
         ],
         disparities(data),
     )

@@ -9,10 +9,13 @@ import copy
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 from sklearn.pipeline import Pipeline
 
+from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._pipeline import Unwrapped, unwrap
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.features._tvl1 import resample
 from sklearn_mgmm.io import MAX_PIXELS
 from sklearn_mgmm.tree import MGMMTree
 
@@ -23,11 +26,13 @@ __all__ = [
     "predict_disparity",
     "predict_flow",
     "predict_next_frame",
+    "warp_frame",
 ]
 
 _POSITION = [0, 1]
 _FLOW = ["u", "v"]
 _DISPARITY = ["disparity"]
+_N_INVERSIONS = 5
 
 
 def leaf_motion(model: MGMMTree | Pipeline) -> Array:
@@ -219,6 +224,72 @@ def predict_next_frame(model: MGMMTree | Pipeline, shape: tuple[int, ...]) -> Ar
     return frame[..., 0] if len(colors) == 1 else frame
 
 
+def warp_frame(model: MGMMTree | Pipeline, X: Any) -> Array:
+    """Predict the next frame: move the first one's own pixels by the leaves' motions.
+
+    Parameters
+    ----------
+    model : MGMMTree or Pipeline
+        Fitted on columns that begin with ``x``, ``y`` and end with ``u``, ``v``.
+    X : list of one pair, or array-like of shape (n_pixels, n_columns)
+        As for :func:`predict_flow`.
+
+    Returns
+    -------
+    frame : ndarray of float, of shape (height, width[, n_channels])
+        From a pair, in the first frame's channels and units. From rows, in those of
+        the columns between ``y`` and ``u``. It is NaN where a masked pixel arrives.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn_mgmm import MGMMTree, MotionFeatures
+    >>> from sklearn_mgmm.datasets import make_moving_layers
+    >>> from sklearn_mgmm.motion import warp_frame
+    >>> pair, _, _ = make_moving_layers((64, 64), random_state=0)
+    >>> model = make_pipeline(MotionFeatures(), MGMMTree(max_leaf_nodes=2)).fit([pair])
+    >>> error = abs(warp_frame(model, [pair]) - pair[1]).mean()
+    >>> bool(error < abs(pair[0] - pair[1]).mean() / 3)
+    True
+    """
+    flow = predict_flow(model, X)
+    valid = ~np.isnan(flow[..., 0])
+    frame = _first_frame(_unwrap(model, _FLOW), X, valid.shape)
+
+    # Each pixel of the next frame needs the place that it came from. That is a fixed
+    # point, since the flow is known at the places where it starts.
+    grid = np.indices(valid.shape, float)
+    steps = np.moveaxis(fill_invalid(flow, valid)[..., ::-1], -1, 0)
+    origins = grid
+    for _ in range(_N_INVERSIONS):
+        origins = grid - [resample(plane, origins) for plane in steps]
+
+    planes = np.moveaxis(fill_invalid(frame, valid), -1, 0)
+    moved = [ndimage.map_coordinates(each, origins, mode="nearest") for each in planes]
+    # Cubic splines overshoot at edges.
+    warped = np.dstack(moved).clip(planes.min(axis=(1, 2)), planes.max(axis=(1, 2)))
+    warped[~ndimage.map_coordinates(valid, origins, order=0, mode="nearest")] = np.nan
+    return warped[..., 0] if len(planes) == 1 else warped
+
+
+def _first_frame(unwrapped: Unwrapped, X: Any, shape: tuple[int, ...]) -> Array:
+    """Return the values (height, width, n_channels) of a pair's first frame, or rows'."""
+    if _is_pair(unwrapped, X):
+        assert unwrapped.features is not None
+        return unwrapped.features._samples(X)[0].values.astype(float)
+    rows = unwrapped.check_rows(X)
+    if rows.shape[1] <= 4:
+        raise ValueError("The model has no columns of colour between y and u.")
+    x, y = _pixels(rows)
+    frame = _blank_image(shape[0], shape[1], rows.shape[1] - 4)
+    frame[y, x] = rows[:, 2:-2]
+    return frame
+
+
+def _is_pair(unwrapped: Unwrapped, X: Any) -> bool:
+    return unwrapped.features is not None and len(getattr(X, "shape", ())) != 2
+
+
 def _unwrap(model: Any, last: list[str]) -> Unwrapped:
     """Unwrap a model, and check its columns by their names where it has them."""
     unwrapped = unwrap(model)
@@ -266,7 +337,7 @@ def _predict_field(model: Any, X: Any, last: list[str], given: str) -> Array:
         raise ValueError(f"given must be 'row' or 'position'; got {given!r}.")
     unwrapped = _unwrap(model, last)
     features, tree = unwrapped.features, unwrapped.tree
-    if features is not None and len(getattr(X, "shape", ())) != 2:
+    if features is not None and _is_pair(unwrapped, X):
         mask, *others = features.pixel_masks(X)
         if others:
             raise ValueError(f"X must hold one pair; got {1 + len(others)}.")

@@ -23,7 +23,10 @@ from sklearn_mgmm.io._write import write_files
 
 def run(options: Namespace) -> int:
     """Segment every image that can be, and count the failures."""
-    guides = {identity(path) for path in (options.mask, options.seeds) if path}
+    named = [path for path in (options.mask, options.seeds) if path]
+    # A folder lists a pair of files by its header.
+    headers = [path.with_suffix(".hdr") for path in named if path.suffix == ".img"]
+    guides = set(map(identity, named + headers))
     paths, problems = find_images(options.images, guides - {None})
     inputs = guides | {identity(path) for path in (*paths, options.fit_on) if path}
     channels = paths if options.channels else []

@@ -17,6 +17,8 @@ def read_channels(paths: Sequence[Path]) -> ImageFile:
     stacks = []
     channels = []
     for file, path, name in zip(files, paths, output_names(list(paths)), strict=True):
+        if file.n_frames != files[0].n_frames:
+            raise ValueError(f"it and {path} have different numbers of frames")
         stacks.append(on_grid(file, str(path), files[0]).stack)
         n_channels = file.stack.shape[-1]
         own = file.channels or range(n_channels)

@@ -12,6 +12,12 @@ from sklearn_mgmm.io._read import read, to_labels, was_written_here
 
 # nibabel and SimpleITK give the axes of one scan in opposite orders.
 _OTHER_ORDER = {"nifti": "medical", "medical": "nifti"}
+_IDENTITIES = {
+    "ijk": np.eye(3, 4),
+    "kij": np.eye(3, 4)[:, [2, 0, 1, 3]],  # a lone slice
+    "kji": np.diag([-1, -1, 1, 0])[:3, [2, 1, 0, 3]],
+}
+_SLACK = 0.5 + 1e-6  # in voxels
 
 
 class Guide(NamedTuple):
@@ -90,12 +96,14 @@ def _same_place(file: ImageFile, source: ImageFile) -> bool:
         systems = [each.header["crs"] for each in (file, source)]
         if all(systems) and systems[0] != systems[1]:
             return False
-    # Programs that know no place write the identity, which ITK has along other axes.
-    signs = np.c_[[-1, -1, 1]] if file.format == "medical" else 1
-    if np.isin(signs * file.affine_in_millimetres(), (0, 1)).all():
-        return True
     ours, theirs = (each.affine_in_millimetres() for each in (file, source))
     last = np.array(source.stack.shape[:3])[:, None] - 1
     corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * last, np.ones(8)])
-    voxels = np.linalg.pinv(theirs[:, :3]) @ (ours - theirs) @ corners
-    return bool(abs(voxels).max() <= 0.5 + 1e-6)
+    to_voxels = np.linalg.pinv(theirs[:, :3])
+    found, expected = (to_voxels @ each @ corners for each in (ours, theirs))
+    if abs(found - expected).max() <= _SLACK:
+        return True
+    # Programs that know no place write the identity. It is a true place only if it
+    # covers the image, as after the axes were flipped.
+    is_identity = np.array_equal(ours, _IDENTITIES.get(file.axes))
+    return is_identity and abs(np.sort(found) - np.sort(expected)).max() > _SLACK

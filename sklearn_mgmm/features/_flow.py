@@ -5,10 +5,8 @@ from scipy import ndimage
 
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.features._tvl1 import resample, tvl1_flow
 
-# The weight of TV-L1's data term, for frames with a standard deviation of 1. It is
-# about twice scikit-image's default on a photograph, which blurs the edges of objects.
-_ATTACHMENT = 6.0
 # Flow that changes by more pixels than this within 3×3 is between two layers.
 _STEEP = 0.4
 # How many pixels the solver spreads an error over, and so how far to look past one.
@@ -19,9 +17,7 @@ _STEEP_COST_RATIO = 3.0
 
 def estimate_flow(frame: Array, following: Array) -> Array:
     """Give the planes u and v between two finite, standardised grey frames."""
-    from skimage.registration import optical_flow_tvl1
-
-    flow = optical_flow_tvl1(frame, following, attachment=_ATTACHMENT)
+    flow = tvl1_flow(frame, following)
     # The solver leaves a faint checkerboard, which this kernel cancels.
     for axis in (1, 2):
         flow = ndimage.correlate1d(flow, [0.25, 0.5, 0.25], axis=axis)
@@ -47,9 +43,7 @@ def _sharpen(frame: Array, following: Array, flow: Array) -> Array:
     grid = np.indices(frame.shape, dtype=np.float32)
 
     def mismatch(candidate: Array) -> Array:
-        warped = ndimage.map_coordinates(
-            following, grid + candidate, order=1, mode="nearest"
-        )
+        warped = resample(following, grid + candidate)
         return ndimage.gaussian_filter(np.minimum(np.abs(warped - frame), 0.5), 1.5)
 
     steep = np.hypot(*ndimage.morphological_gradient(flow, (1, 3, 3))) > _STEEP

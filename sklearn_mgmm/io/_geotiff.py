@@ -159,8 +159,11 @@ def _read_bands(source: Any, indices: bool) -> tuple[Array, tuple[str, ...]]:
     check_real(stored.dtype)
     values = stored.data[..., bands]
     missing = np.ma.getmaskarray(stored)[..., bands]
-    # In unsigned data no-data is usually 0 or the top level, as one real band may be.
-    hidden = missing.all(axis=-1) if values.dtype.kind == "u" else missing.any(axis=-1)
+    # One real band may well be 0, or 255 in 8 bits.
+    may_be_real = values.dtype == np.uint8 or (
+        values.dtype.kind == "u" and not source.nodata
+    )
+    hidden = missing.all(axis=-1) if may_be_real else missing.any(axis=-1)
     hidden |= (np.delete(stored.data, bands, axis=-1) == 0).any(axis=-1)
 
     names = tuple(source.descriptions[i] or "" for i in bands)

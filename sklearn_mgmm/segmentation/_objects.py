@@ -70,9 +70,9 @@ def split_objects(mask: ArrayLike, *, spacing: ArrayLike | None = None) -> Array
 
 def _check_mask(mask: ArrayLike) -> Array:
     array: Array = np.ma.filled(np.ma.asarray(mask), 0)
-    if array.ndim not in (2, 3) or array.size > MAX_PIXELS:
+    if array.ndim not in (2, 3) or not 0 < array.size <= MAX_PIXELS:
         raise ValueError(
-            f"mask must have two or three axes and at most {MAX_PIXELS:,} pixels; got "
+            f"mask must have two or three axes and 1 to {MAX_PIXELS:,} pixels; got "
             f"shape {array.shape}."
         )
     inside = array != 0

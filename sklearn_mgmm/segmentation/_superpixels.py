@@ -4,11 +4,12 @@ The constants were chosen on the Berkeley training images.
 """
 
 import numpy as np
-from scipy.ndimage import maximum_filter, minimum_filter
+from scipy.ndimage import binary_dilation, maximum_filter, minimum_filter
 from skimage.measure import label
+from skimage.segmentation import watershed
 
 from sklearn_mgmm._image._filters import fill_invalid
-from sklearn_mgmm._runtime import Array, kernel, readonly
+from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree import MGMMTree
 
 # A tree is fitted to this many pixels a leaf.
@@ -19,10 +20,6 @@ _POSITION_VARIANCE, _VALUE_VARIANCE = 0.1, 1.5
 _STRIP_WIDTH = 12
 # A superpixel grows from a marker of at least this many pixels.
 _LEAST_MARKER = 9
-# In a flood, an e-fold colour difference costs as much as this many pixels of travel.
-_COLOR_COST = 2.5
-# The flood's queue rounds costs to this many steps, of which a pixel's travel is four.
-_N_PRIORITIES, _PRIORITIES_A_PIXEL = 256, 4
 
 
 def leaf_map(
@@ -67,7 +64,7 @@ def cores(labels: Array) -> Array:
 def grow_superpixels(
     markers: Array, colors: Array, valid: Array, zoom: float = 1.0
 ) -> Array:
-    """Grow the connected parts of ``markers`` until they cover the valid pixels.
+    """Grow the connected parts of ``markers`` over the valid pixels, by watershed.
 
     ``colors`` has shape (H, W, c), and ``zoom`` is the pixels to a working pixel along
     an axis. Superpixels are numbered from 0, and invalid pixels are -1, except in gaps
@@ -84,78 +81,23 @@ def grow_superpixels(
     if not large.any():
         return passable.astype(np.int32) - 1
     pending = passable & (superpixels < 0)
-    flat_colors = readonly(colors, np.float32).reshape(valid.size, -1)
-    n_entries = 4 * int(np.count_nonzero(pending))
-    _flood(
-        superpixels.ravel(),
-        pending.ravel(),
-        flat_colors,
-        valid.shape[1],
-        zoom,
-        n_entries,
-    )
+    # Only the markers' outlines can flood, and leaving out the rest saves time.
+    shore = passable & binary_dilation(pending)
+    flooded = watershed(_gradient(colors), (superpixels + 1) * shore, mask=shore)
+    superpixels[pending] = flooded[pending] - 1
+    pending &= superpixels < 0
     if pending.any():  # Specks that the mask cuts off join whatever is nearest.
         superpixels[pending] = fill_invalid(superpixels, superpixels >= 0)[pending]
     return superpixels
 
 
-@kernel
-def _flood(
-    superpixels: Array,
-    pending: Array,
-    colors: Array,
-    width: int,
-    zoom: float,
-    n_entries: int,
-) -> None:
-    """Give each pending pixel to the marker pixel nearest in colour and position.
-
-    A pixel is claimed only from a neighbour, so superpixels stay connected. The queue
-    is a linked list for each priority. An entry holds its successor, a pixel and its
-    marker.
-    """
-    entries = np.empty((_N_PRIORITIES + n_entries, 3), np.int32)
-    tails = np.empty(_N_PRIORITIES, np.int32)
-    for priority in range(_N_PRIORITIES):
-        entries[priority, 0], tails[priority] = -1, priority
-    used, lowest, scanned = _N_PRIORITIES, 0, 0
-    while lowest < _N_PRIORITIES or scanned < len(superpixels):
-        if scanned < len(superpixels):  # First queue the neighbours of every marker.
-            pixel = marker = scanned
-            scanned += 1
-            if superpixels[pixel] < 0:
-                continue
-        else:
-            first = entries[lowest, 0]
-            if first < 0:
-                lowest += 1
-                continue
-            entries[lowest, 0], pixel, marker = (
-                entries[first, 0],
-                entries[first, 1],
-                entries[first, 2],
-            )
-            if entries[lowest, 0] < 0:
-                tails[lowest] = lowest
-            if not pending[pixel]:
-                continue
-            superpixels[pixel], pending[pixel] = superpixels[marker], False
-        for side in range(4):
-            other = pixel + (width if side < 2 else 1) * (2 * (side % 2) - 1)
-            if other < 0 or other >= len(superpixels) or not pending[other]:
-                continue
-            row, marker_row = other // width, marker // width
-            if side >= 2 and not row * width <= pixel < (row + 1) * width:
-                continue
-            down = row - marker_row
-            across = other - marker - down * width
-            difference = 0.0
-            for channel in range(colors.shape[1]):
-                gap = colors[other, channel] - colors[marker, channel]
-                difference += gap * gap
-            cost = np.sqrt(down * down + across * across) / zoom
-            cost += _COLOR_COST / 2 * np.log(1 + difference)
-            priority = int(min(cost * _PRIORITIES_A_PIXEL, _N_PRIORITIES - 1))
-            entries[used, 0], entries[used, 1], entries[used, 2] = -1, other, marker
-            entries[tails[priority], 0], tails[priority] = used, used
-            used, lowest = used + 1, min(lowest, priority)
+def _gradient(colors: Array) -> Array:
+    """Return the squared Sobel gradient of colours (H, W, c), up to a factor."""
+    squares = np.zeros(colors.shape[:2], np.float32)
+    for channel in np.moveaxis(colors, -1, 0):
+        padded = np.pad(channel, 1, "edge")
+        down = padded[2:] - padded[:-2]
+        squares += (down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:]) ** 2
+        across = padded[:, 2:] - padded[:, :-2]
+        squares += (across[:-2] + 2 * across[1:-1] + across[2:]) ** 2
+    return squares

@@ -186,11 +186,11 @@ class Predictor(NamedTuple):
 
     def features(self, X: Array) -> Array:
         """Return a copy of the columns that are not positions."""
-        return X[:, feature_columns(X.shape[1], self.coords)]
+        return X.take(feature_columns(X.shape[1], self.coords), axis=1)
 
     def prepare(self, X: Array, *, scoring: bool) -> Rows:
         """Find the proportions. For ``scoring``, no new row informs its own."""
-        values = self.model.projection.apply(self.features(X))
+        values = self._values(X)
         weights = self.model.classes.weights
         proportions = np.broadcast_to(weights[:, None], (len(weights), len(X)))
         out = Rows(values, proportions, np.zeros(len(X)))
@@ -225,12 +225,24 @@ class Predictor(NamedTuple):
         lattice = read_lattice(X, self.coords)
         if lattice.n_images > 1:
             raise NotALatticeError("positions repeat")
-        image = self._recognise(X, self.model.projection.apply(self.features(X)), 0)
-        if image is not None:
-            return self.fields[image[0]], self.marks[image[0] :][:1]
+        probe = X[spread(len(X), _N_PROBED)]
+        if self._recognise(probe, self._values(probe), 0) is not None:
+            image = self._recognise(X, self._values(X), 0)
+            if image is not None:
+                return self.fields[image[0]], self.marks[image[0] :][:1]
+        if not (self.model.degree or self.refit_exposure):
+            return self._flat_field(self._values(probe)), []
         graph = build_graph(lattice.cells, lattice, self.spacing)
         values, _ = self._clean(X[lattice.rows], graph)
         return self._fit_field(values, graph), []
+
+    def _values(self, X: Array) -> Array:
+        return self.model.projection.apply(self.features(X))
+
+    def _flat_field(self, values: Array) -> Shading:
+        """Take an image as it is, but warn if it is far from the classes."""
+        _warn_if_far(values, self.model.classes)
+        return no_shading(len(self.coords), len(values))
 
     def _clean(self, X: Array, graph: Graph) -> tuple[Array, Array]:
         """Return the values with hot pixels replaced, and which those are."""
@@ -242,8 +254,7 @@ class Predictor(NamedTuple):
         """Fit the shading of one image, and its exposure if that may differ."""
         model = self.model
         if not (model.degree or self.refit_exposure):
-            _warn_if_far(values, model.classes)
-            return no_shading(len(self.coords), len(values))
+            return self._flat_field(values)
         sample = draw_sample(
             values, graph, SAMPLE_SIZE, student=model.student, n_jobs=self.n_jobs
         )
@@ -288,7 +299,7 @@ class Predictor(NamedTuple):
             fix_labels(proportions, hot)
             return Rows(clean, proportions, log_jacobians)
 
-        values = self.model.projection.apply(self.features(X))
+        values = self._values(X)
         shape = (len(self.model.classes.weights), len(X))
         out = Rows(values, np.empty(shape, np.float32), np.empty(len(X)))
         positions = X[:, self.coords]

@@ -22,7 +22,8 @@ _N_STEPS = 3
 _MARK_NATS = 5.0
 _MARK_PIXELS = 20.0
 _MARK_SPREAD = 0.3
-_MARK_REACH = 2.6  # in those units; farther marks are ignored
+_MARK_REACH = 3.0  # in those units; farther marks are ignored
+_SLACK = 1.0  # A mark twice as far as the nearest will do, and is found far sooner.
 # A pixel this near to a mark, in those units, is the mark, and certain of its class.
 _SAME = 0.03
 _CERTAIN_NATS = 40.0
@@ -64,8 +65,11 @@ class Marks(NamedTuple):
         points = _points(positions, guide, self.units)
         nats = np.zeros((n_classes, len(points)), np.float32)
         for label in np.unique(self.labels):
-            distances, _ = KDTree(self.points[self.labels == label]).query(
-                points, distance_upper_bound=_MARK_REACH, workers=thread_count(n_jobs)
+            distances, _ = KDTree(self.points[self.labels == label], 64).query(
+                points,
+                eps=_SLACK,
+                distance_upper_bound=_MARK_REACH,
+                workers=thread_count(n_jobs),
             )
             nats[label] = _MARK_NATS * np.exp(-(distances**2) / 2)
             nats[label, distances < _SAME] = _CERTAIN_NATS

@@ -139,3 +139,19 @@ def test_a_mask_may_miss_by_half_a_voxel_on_each_axis(shift, status):
     affine[:3, 3] = shift, 0, 2
     nibabel.Nifti1Image(volume, affine).to_filename("m.nii")
     assert run("a.nii --mask m.nii --classes 2") == status
+
+
+def test_a_mirrored_mask_is_refused_even_if_its_affine_is_the_identity():
+    affine = np.diag([-1.0, 1, 1, 1])
+    affine[0, 3] = 47
+    scan = nibabel.Nifti1Image(np.dstack([cells(2)[1]] * 5), affine)
+    scan.to_filename("a.nii")
+    nibabel.as_closest_canonical(scan).to_filename("m.nii")
+    assert run("a.nii --mask m.nii --classes 2") == 1
+
+
+def test_a_mask_that_is_a_pair_of_files_is_not_labelled():
+    for name in "a.img", "m.img":
+        nibabel.Nifti1Pair(cells(2)[1], np.eye(4)).to_filename(name)
+    assert run(". --mask m.img --classes 2") == 0
+    assert not list(Path("out").glob("m.*"))

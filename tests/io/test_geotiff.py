@@ -189,3 +189,10 @@ def test_a_satellites_disc_has_areas_though_its_corners_are_in_space(path):
     ).close()
     sizes, unit = io.read_file(path).pixel_sizes()
     assert (sizes[16, 24], unit) == (pytest.approx(23e4 * 34e4, 0.02), "m^2")
+
+
+def test_a_gap_in_one_band_masks_the_pixel(path):
+    bands = BANDS.astype("u2")
+    bands[1, :5] = 65535
+    create(path, bands, nodata=65535).close()
+    assert_array_equal(io.read_image(path).mask[..., 0], bands[1] == 65535)

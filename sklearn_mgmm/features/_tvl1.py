@@ -1,0 +1,123 @@
+"""TV-L1 optical flow (Zach, Pock and Bischof 2007), from coarse to fine.
+
+scikit-image has this method too, but takes over ten times as long.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from sklearn_mgmm._image._filters import median_3x3
+from sklearn_mgmm._runtime import Array, kernel, readonly
+
+# The weight of the data term, for frames with a standard deviation of 1.
+_ATTACHMENT = 8.0
+# The paper's θ, which ties the flow to its copy in the data term, and its time step τ.
+_TIGHTNESS = 0.3
+_TIME_STEP = 0.25
+_N_WARPS = 5
+_N_ITERATIONS = 20
+# The pyramid ends before a side is this short.
+_LEAST_SIDE = 16
+
+
+def tvl1_flow(frame: Array, following: Array) -> Array:
+    """Return the flow (2, height, width), down and then across, of float32 frames."""
+    flow = np.zeros((2, *frame.shape), np.float32)
+    if min(frame.shape) > 2 * _LEAST_SIDE:
+        coarse = tvl1_flow(_halve(frame), _halve(following))
+        # A coarse pixel's centre lies between two fine ones.
+        places = (np.indices(frame.shape, np.float32) - np.float32(0.5)) / 2
+        flow = np.array([2 * resample(plane, places) for plane in coarse])
+
+    grid = np.indices(frame.shape, np.float32)
+    dual = np.zeros((2, 2, len(frame) + 1, frame.shape[1] + 1), np.float32)
+    for _ in range(_N_WARPS):
+        warped = resample(following, grid + flow)
+        slopes = np.array(np.gradient(warped))
+        residual = warped - frame - (slopes * flow).sum(axis=0)
+        _solve(flow, dual, slopes, residual, _ATTACHMENT, _N_ITERATIONS)
+        flow = median_3x3(flow)
+    return flow
+
+
+def resample(plane: Array, places: Array) -> Array:
+    """Interpolate linearly at places (2, height, width), which are kept in the plane."""
+    out = np.empty(places.shape[1:], np.float32)
+    _interpolate(readonly(plane, np.float32), readonly(places, np.float32), out)
+    return out
+
+
+def _halve(plane: Array) -> Array:
+    for axis in 0, 1:
+        plane = ndimage.correlate1d(
+            plane, [1 / 8, 3 / 8, 3 / 8, 1 / 8], axis, origin=-1
+        )
+    return plane[::2, ::2]
+
+
+@kernel
+def _interpolate(plane: Array, places: Array, out: Array) -> None:
+    """Do as ``map_coordinates`` at order 1, several times faster."""
+    height, width = plane.shape
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            y = min(max(places[0, i, j], 0.0), height - 1.0)
+            x = min(max(places[1, i, j], 0.0), width - 1.0)
+            top = min(int(y), height - 2)
+            left = min(int(x), width - 2)
+            upper = plane[top, left] + (x - left) * (
+                plane[top, left + 1] - plane[top, left]
+            )
+            lower = plane[top + 1, left] + (x - left) * (
+                plane[top + 1, left + 1] - plane[top + 1, left]
+            )
+            out[i, j] = upper + (y - top) * (lower - upper)
+
+
+@kernel
+def _solve(
+    flow: Array,
+    dual: Array,
+    slopes: Array,
+    residual: Array,
+    attachment: float,
+    n_iterations: int,
+) -> None:
+    """Lower |∇flow| + attachment · |residual + slopes · flow|, in place.
+
+    ``dual[c, axis]`` belongs to the differences of ``flow[c]`` along an axis. It has a
+    first row and column of zeros, for the divergence at the frame.
+    """
+    height, width = residual.shape
+    theta = np.float32(_TIGHTNESS)
+    most = np.float32(attachment * _TIGHTNESS)
+    rate = np.float32(_TIME_STEP / _TIGHTNESS)
+    steps = np.empty(width, np.float32)
+    across = np.zeros(width, np.float32)
+    for _ in range(n_iterations):
+        for i in range(height):
+            # The data term moves the flow along the slope, by a bounded step.
+            for j in range(width):
+                down, right = slopes[0, i, j], slopes[1, i, j]
+                error = residual[i, j] + down * flow[0, i, j] + right * flow[1, i, j]
+                step = -error / (down * down + right * right + np.float32(1e-12))
+                steps[j] = min(max(step, -most), most)
+            for c in range(2):
+                for j in range(width):
+                    divergence = dual[c, 0, i + 1, j + 1] - dual[c, 0, i, j + 1]
+                    divergence += dual[c, 1, i + 1, j + 1] - dual[c, 1, i + 1, j]
+                    flow[c, i, j] += steps[j] * slopes[c, i, j] + theta * divergence
+        for c in range(2):
+            for i in range(height):
+                row = flow[c, i]
+                below = flow[c, min(i + 1, height - 1)]
+                for j in range(width - 1):
+                    across[j] = rate * (row[j + 1] - row[j])
+                vertical = dual[c, 0, i + 1]
+                horizontal = dual[c, 1, i + 1]
+                for j in range(width):
+                    down = rate * (below[j] - row[j])
+                    length = np.sqrt(down * down + across[j] * across[j])
+                    shrink = np.float32(1) / (np.float32(1) + length)
+                    vertical[j + 1] = (vertical[j + 1] + down) * shrink
+                    horizontal[j + 1] = (horizontal[j + 1] + across[j]) * shrink
