@@ -15,7 +15,7 @@ _GRADIENT_CAP = 0.04
 _EDGE_VARIANCE = 0.001
 # Matching costs run from 0 to 1.
 _COLOR_SHARE = 0.3
-_UNMATCHED_COST = 0.6
+_UNMATCHED_COST = 0.75
 _BLOCK = 3
 
 

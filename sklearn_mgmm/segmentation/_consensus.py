@@ -35,13 +35,16 @@ from sklearn_mgmm.segmentation._working import (
     resize_labels,
     working_copy,
 )
+from sklearn_mgmm.tree._rows import spread_sample
 
 # The leaves of each tree. The first draws the borders; the others see the image halved.
 _N_LEAVES = (120, 60, 60, 60)
-# In a drawing, a split across the principal axis can leave two flat tones in one leaf,
-# so the first tree also tries the most bimodal column. That makes slivers along edges,
-# so the weight against specks rises by this much. Chosen on synthetic drawings.
-_CLEAN_SPECK = 0.6
+# The colours' variances allow for shading. They shrink if the lower quartile of the
+# steps between superpixels is under this, in Lab units, but not below this share.
+_SHADING_STEP = 1.5
+_LEAST_SHADING = 0.01
+# Slivers along edges then stand out more, so the weight against specks rises by this.
+_FLAT_SPECK = 2.0
 # The trees see this many components of the user's features, of this size in Lab units.
 _N_TREE_FEATURES, _FEATURE_UNIT = 3, 10.0
 # A pixel of an icon counts as at most this many, or its noise would make regions.
@@ -72,7 +75,7 @@ _SOFTNESS = 3.0
 _MOST_DISSENT = 5.0
 
 # The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
-_CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.25, 0.4, 30
+_CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.35, 0.4, 30
 # Without colour every merge is cheaper, so the cut is lower by this much. The allowance
 # fades as the spread of the chroma passes _GREY_SPREAD, in Lab units.
 _GREY_ALLOWANCE, _GREY_SPREAD = 1.2, 1.5
@@ -121,8 +124,8 @@ def _build_graphs(
     def draw_finely() -> Array:
         roughness = measures.texture[0]
         columns = [*measures.colors, *resize([roughness, *leading], seen.shape)]
-        n_init = 1 + round(measures.cleanness)
-        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed, n_init)
+        # A second start, across the most bimodal column, finds a faint step in tone.
+        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed, n_init=2)
         # These superpixels grow in the original image, which places borders exactly.
         zoom = float(np.sqrt(valid.size / seen.size))
         window = 2 * int(zoom / 2) + 1
@@ -140,8 +143,23 @@ def _build_graphs(
     maps = thread_map(draw, range(len(_N_LEAVES)), n_jobs)
     area = min(WORKING_AREA, _MOST_PER_PIXEL * valid.size)
     graphs = thread_map(partial(_describe, measures, features, area), maps, n_jobs)
-    speck = _WEIGHTS.speck + _CLEAN_SPECK * measures.cleanness
+    shading = _shading(graphs[0])
+    measures.variances[: len(measures.colors)] *= shading  # The graphs share these.
+    speck = _WEIGHTS.speck + _FLAT_SPECK * (1 - shading)
     return maps, graphs, _WEIGHTS._replace(speck=speck)
+
+
+def _shading(graph: RegionGraph) -> float:
+    """Return how much shading there is: 1 in a photograph, and little in flat tones.
+
+    Most borders of superpixels lie within an object, so their steps show it.
+    """
+    if not len(graph.pairs):
+        return 1.0
+    colors = graph.statistics[:, 0, 1 : 1 + graph.n_colors] / graph.statistics[:, 0, :1]
+    steps = np.linalg.norm(np.subtract(*colors[graph.pairs.T]), axis=1)
+    typical = np.quantile(steps[spread_sample(graph.lengths, len(steps))], 0.25)
+    return float(np.clip((typical / _SHADING_STEP) ** 2, _LEAST_SHADING, 1))
 
 
 def _describe(

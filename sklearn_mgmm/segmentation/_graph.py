@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._runtime import Array, kernel
+from sklearn_mgmm._gaussian._density import statistics_by_label
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.segmentation._superpixels import cores
 from sklearn_mgmm.segmentation._working import resize_labels
 
 # Added to counts, since a superpixel may fall between the pixels of a coarser plane.
 _TRACE = 1e-9
+_RIM_WEIGHT = 0.01
 
 
 class Borders(NamedTuple):
@@ -65,25 +68,17 @@ def find_borders(superpixels: Array) -> Borders:
 def superpixel_statistics(superpixels: Array, planes: Array) -> Array:
     """Return each superpixel's sufficient statistics of planes at any resolution.
 
-    The counts are shares of the image.
+    The counts are shares of the image. The pixels on a superpixel's rim mix it with its
+    neighbours, so they count for little in its moments.
     """
-    labels = resize_labels(superpixels, planes.shape[1:]).ravel() + 1
-    rows = np.ones((labels.size, len(planes) + 1), np.float32)
-    rows[:, 1:] = planes.reshape(len(planes), -1).T
-    statistics = np.zeros((int(superpixels.max()) + 2, *2 * rows.shape[1:]))
-    _add_products(labels.astype(np.intp), rows, statistics)
-    return (statistics[1:] + _TRACE * statistics.mean(axis=0)) / labels.size
-
-
-@kernel
-def _add_products(labels: Array, rows: Array, statistics: Array) -> None:
-    """Add up in one pass, which is faster than a product for each label."""
-    for i in range(len(rows)):
-        total = statistics[labels[i]]
-        for a in range(rows.shape[1]):
-            value = np.float64(rows[i, a])
-            for b in range(rows.shape[1]):
-                total[a, b] += value * rows[i, b]
+    labels = resize_labels(superpixels, planes.shape[1:]) + 1
+    weights = np.where(cores(labels), 1, _RIM_WEIGHT).ravel()
+    rows = planes.reshape(len(planes), -1).T
+    seen = statistics_by_label(rows, labels.ravel(), weights)
+    counts = np.bincount(labels.ravel()) / labels.size
+    statistics = np.zeros((int(superpixels.max()) + 2, *seen.shape[1:]))
+    statistics[: len(seen)] = seen * (counts / (seen[:, 0, 0] + _TRACE))[:, None, None]
+    return statistics[1:] + _TRACE * statistics.mean(axis=0)
 
 
 def superpixel_means(superpixels: Array, planes: Array) -> Array:

@@ -15,7 +15,7 @@ from sklearn_mgmm.tree import MGMMTree
 # A tree is fitted to this many pixels a leaf.
 _PIXELS_PER_LEAF = 85
 # The measurement variance of a position, and of the other columns, in Lab units.
-_POSITION_VARIANCE, _VALUE_VARIANCE = 0.1, 1.5
+_POSITION_VARIANCE, _VALUE_VARIANCE = 0.1, 0.5
 # Pixels are labelled in strips of this width, which changes only the speed.
 _STRIP_WIDTH = 12
 # A superpixel grows from a marker of at least this many pixels.
