@@ -1,8 +1,9 @@
 """How work is run: compiled kernels, blocks of rows, threads and seeds."""
 
-from collections.abc import Callable, Iterable
+import gc
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -30,7 +31,7 @@ _Result = TypeVar("_Result")
 # "reassoc" lets sums vectorise. "nnan" and "ninf" would break tests against inf.
 _OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz"}, "error_model": "numpy"}
 _KERNEL_OPTIONS: Any = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
-_ROUTINE_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, **_OPTIONS}
+_ROUTINE_OPTIONS: Any = {"_nrt": False, "no_cfunc_wrapper": True, **_OPTIONS}
 _n_cores = cache(cpu_count)
 
 
@@ -48,12 +49,25 @@ class _Cache(FunctionCache):
             super().save_overload(signature, data)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pause the garbage collector, whose passes take a tenth of a compilation."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function at its first call, cache it, and run it without the GIL."""
     # Numba names a cache file after the function, and watches that function's file
     # alone. Routines and constants from other files are compiled in too.
     function.__qualname__ += f"_{_source_digest()}"
     compiled = numba.njit(**_KERNEL_OPTIONS)(function)
+    compiled.compile = _without_collection()(compiled.compile)
     # If no folder is writable, each process compiles afresh.
     with suppress(RuntimeError):
         compiled._cache = _Cache(function)
@@ -65,7 +79,9 @@ def routine(function: _Function) -> _Function:
 
     It needs no Python wrapper and no reference counting, so it compiles faster.
     """
-    return cast(_Function, register_jitable(**_ROUTINE_OPTIONS)(function))
+    return cast(
+        _Function, numba.njit(**_ROUTINE_OPTIONS, no_cpython_wrapper=True)(function)
+    )
 
 
 def inlined(function: _Function) -> _Function:

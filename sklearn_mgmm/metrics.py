@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
+from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
@@ -187,15 +188,12 @@ def boundary_displacement_error(maps: Maps, labels: ArrayLike) -> float:
     1.5
     """
     scores = []
-    last_valid = None
     for truth, found, valid in _each_map(maps, labels):
-        if last_valid is None or not np.array_equal(valid, last_valid):
-            found_marks, last_valid = _boundary(found, valid), valid
-            to_found = _nearest(found_marks)
-        true_marks = _boundary(truth, valid)
-        there = _mean_distance(true_marks, to_found)
-        back = _mean_distance(found_marks, _nearest(true_marks))
-        scores.append((there + back) / 2)
+        true_points = np.argwhere(_boundary(truth, valid))
+        found_points = np.argwhere(_boundary(found, valid))
+        there, _ = KDTree(found_points).query(true_points)
+        back, _ = KDTree(true_points).query(found_points)
+        scores.append((there.mean() + back.mean()) / 2)
     return float(np.mean(scores))
 
 
@@ -357,15 +355,3 @@ def _boundary(labels: Array, valid: Array) -> Array:
         marks |= np.moveaxis(before != after, 0, axis)
     marks &= valid
     return marks if marks.any() else valid & ~ndimage.binary_erosion(valid)
-
-
-def _nearest(marks: Array) -> Array:
-    """Give the coordinates of each pixel's nearest mark, on a new first axis."""
-    return ndimage.distance_transform_edt(
-        ~marks, return_distances=False, return_indices=True
-    )
-
-
-def _mean_distance(marks: Array, nearest: Array) -> float:
-    offsets = nearest[:, marks] - np.array(np.nonzero(marks))
-    return float(np.linalg.norm(offsets, axis=0).mean())

@@ -273,7 +273,7 @@ def warp_frame(model: MGMMTree | Pipeline, X: Any) -> Array:
 
 
 def _first_frame(unwrapped: Unwrapped, X: Any, shape: tuple[int, ...]) -> Array:
-    """Return the values (height, width, n_channels) of a pair's first frame, or rows'."""
+    """Return the first frame (height, width, n_channels) of a pair, or of its rows."""
     if _is_pair(unwrapped, X):
         assert unwrapped.features is not None
         return unwrapped.features._samples(X)[0].values.astype(float)

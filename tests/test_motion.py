@@ -175,3 +175,21 @@ def test_reordered_or_masked_rows_are_refused():
         motion.predict_flow(model, frame[["y", "x", "gray", "v", "u"]])
     with pytest.raises(ValueError, match="masked"):
         motion.predict_flow(model, np.ma.masked_greater(ROWS, 70))
+
+
+def test_warp_frame_undoes_a_known_affine_motion():
+    y, x = np.indices((60, 80))
+
+    def picture(x, y):
+        return np.sin(x / 5) + np.cos(y / 4 + x / 9)
+
+    flow = np.dstack([0.05 * x - 3, np.full(x.shape, 1.5) + 0.01 * y])
+    frame = np.ma.masked_array(picture(x, y), (abs(x - 40) < 3) & (abs(y - 30) < 3))
+    features = MotionFeatures(flow="precomputed")
+    model = make_pipeline(features, MGMMTree(n_components=1)).fit([(frame, flow)])
+    warped = motion.warp_frame(model, [(frame, flow)])
+    errors = abs(warped - picture((x + 3) / 1.05, (y - 1.5) / 1.01))[5:-5, 5:-5]
+    assert np.nanquantile(errors, 0.98) < 0.01
+    assert np.isnan(warped[32, 39])
+    rows = features.transform([(frame, flow)])
+    np.testing.assert_allclose(motion.warp_frame(model, rows), warped, atol=1e-5)

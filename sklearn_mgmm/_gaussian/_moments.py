@@ -55,10 +55,11 @@ class Gaussians(NamedTuple):
 
     def draw(self, labels: Array, rng: np.random.Generator) -> Array:
         """Draw one row from each of the components that ``labels`` names."""
-        rows = rng.standard_normal((len(labels), self.means.shape[1]))
+        rows = np.empty((len(labels), self.means.shape[1]))
         roots = np.linalg.cholesky(self.covariances)
         for k, members in enumerate(group_rows(labels, len(roots))):
-            rows[members] = rows[members] @ roots[k].T + self.means[k]
+            normals = rng.standard_normal((len(members), rows.shape[1]))
+            rows[members] = normals @ roots[k].T + self.means[k]
         return rows
 
 

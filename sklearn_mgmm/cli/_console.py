@@ -45,7 +45,7 @@ class _CompilingNotice(event.Listener):
     def on_start(self, _: event.Event) -> None:
         if not self.is_given:
             self.is_given = True
-            say("compiling for the first run, which takes about 20 s", sys.stderr)
+            say("compiling for the first run, which takes about 10 s", sys.stderr)
 
     def on_end(self, _: event.Event) -> None:
         pass

@@ -88,7 +88,7 @@ def _block_means(planes: Array) -> Array:
 def _block_costs(
     ours: Array, theirs: Array, shift: int, width: int, out: Array
 ) -> None:
-    """Write the means, over each block, of the cost times each channel, and the cost."""
+    """Write each block's mean of the cost times each channel, and of the cost."""
     one = np.float32(1)
     unmatched = np.float32(_UNMATCHED_COST)
     cost = np.full(ours.shape[2], unmatched, np.float32)

@@ -41,7 +41,7 @@ def tvl1_flow(frame: Array, following: Array) -> Array:
 
 
 def resample(plane: Array, places: Array) -> Array:
-    """Interpolate linearly at places (2, height, width), which are kept in the plane."""
+    """Interpolate linearly at places (2, height, width), clipped to the plane."""
     out = np.empty(places.shape[1:], np.float32)
     _interpolate(readonly(plane, np.float32), readonly(places, np.float32), out)
     return out
@@ -63,13 +63,15 @@ def _interpolate(plane: Array, places: Array, out: Array) -> None:
         for j in range(out.shape[1]):
             y = min(max(places[0, i, j], 0.0), height - 1.0)
             x = min(max(places[1, i, j], 0.0), width - 1.0)
-            top = min(int(y), height - 2)
-            left = min(int(x), width - 2)
+            top = max(min(int(y), height - 2), 0)
+            left = max(min(int(x), width - 2), 0)
+            bottom = min(top + 1, height - 1)
+            right = min(left + 1, width - 1)
             upper = plane[top, left] + (x - left) * (
-                plane[top, left + 1] - plane[top, left]
+                plane[top, right] - plane[top, left]
             )
-            lower = plane[top + 1, left] + (x - left) * (
-                plane[top + 1, left + 1] - plane[top + 1, left]
+            lower = plane[bottom, left] + (x - left) * (
+                plane[bottom, right] - plane[bottom, left]
             )
             out[i, j] = upper + (y - top) * (lower - upper)
 

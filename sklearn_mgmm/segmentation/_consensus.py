@@ -41,10 +41,10 @@ from sklearn_mgmm.tree._rows import spread_sample
 _N_LEAVES = (120, 60, 60, 60)
 # The colours' variances allow for shading. They shrink if the lower quartile of the
 # steps between superpixels is under this, in Lab units, but not below this share.
-_SHADING_STEP = 1.5
+_SHADING_STEP = 0.5
 _LEAST_SHADING = 0.01
 # Slivers along edges then stand out more, so the weight against specks rises by this.
-_FLAT_SPECK = 2.0
+_FLAT_SPECK = 3.0
 # The trees see this many components of the user's features, of this size in Lab units.
 _N_TREE_FEATURES, _FEATURE_UNIT = 3, 10.0
 # A pixel of an icon counts as at most this many, or its noise would make regions.
@@ -75,7 +75,7 @@ _SOFTNESS = 3.0
 _MOST_DISSENT = 5.0
 
 # The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
-_CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.35, 0.4, 30
+_CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.25, 0.4, 30
 # Without colour every merge is cheaper, so the cut is lower by this much. The allowance
 # fades as the spread of the chroma passes _GREY_SPREAD, in Lab units.
 _GREY_ALLOWANCE, _GREY_SPREAD = 1.2, 1.5
@@ -124,8 +124,7 @@ def _build_graphs(
     def draw_finely() -> Array:
         roughness = measures.texture[0]
         columns = [*measures.colors, *resize([roughness, *leading], seen.shape)]
-        # A second start, across the most bimodal column, finds a faint step in tone.
-        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed, n_init=2)
+        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed)
         # These superpixels grow in the original image, which places borders exactly.
         zoom = float(np.sqrt(valid.size / seen.size))
         window = 2 * int(zoom / 2) + 1

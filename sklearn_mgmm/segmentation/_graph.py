@@ -6,12 +6,10 @@ import numpy as np
 
 from sklearn_mgmm._gaussian._density import statistics_by_label
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.segmentation._superpixels import cores
 from sklearn_mgmm.segmentation._working import resize_labels
 
 # Added to counts, since a superpixel may fall between the pixels of a coarser plane.
 _TRACE = 1e-9
-_RIM_WEIGHT = 0.01
 
 
 class Borders(NamedTuple):
@@ -68,17 +66,13 @@ def find_borders(superpixels: Array) -> Borders:
 def superpixel_statistics(superpixels: Array, planes: Array) -> Array:
     """Return each superpixel's sufficient statistics of planes at any resolution.
 
-    The counts are shares of the image. The pixels on a superpixel's rim mix it with its
-    neighbours, so they count for little in its moments.
+    The counts are shares of the image.
     """
-    labels = resize_labels(superpixels, planes.shape[1:]) + 1
-    weights = np.where(cores(labels), 1, _RIM_WEIGHT).ravel()
-    rows = planes.reshape(len(planes), -1).T
-    seen = statistics_by_label(rows, labels.ravel(), weights)
-    counts = np.bincount(labels.ravel()) / labels.size
+    labels = resize_labels(superpixels, planes.shape[1:]).ravel() + 1
+    seen = statistics_by_label(planes.reshape(len(planes), -1).T, labels)
     statistics = np.zeros((int(superpixels.max()) + 2, *seen.shape[1:]))
-    statistics[: len(seen)] = seen * (counts / (seen[:, 0, 0] + _TRACE))[:, None, None]
-    return statistics[1:] + _TRACE * statistics.mean(axis=0)
+    statistics[: len(seen)] = seen
+    return (statistics[1:] + _TRACE * statistics.mean(axis=0)) / labels.size
 
 
 def superpixel_means(superpixels: Array, planes: Array) -> Array:

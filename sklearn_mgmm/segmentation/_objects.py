@@ -54,17 +54,24 @@ def split_objects(mask: ArrayLike, *, spacing: ArrayLike | None = None) -> Array
             f"of the mask, got {spacing!r}."
         )
     lengths = lengths / lengths.min()
+    clumps = measure.label(inside, connectivity=inside.ndim).astype(np.int32)
+    if inside.all():
+        return clumps
+    depth = ndimage.distance_transform_edt(inside, lengths).astype(np.float32)
+    height = np.sqrt(ndimage.gaussian_filter(depth, _SMOOTHING / lengths))
 
-    clumps = measure.label(inside, connectivity=inside.ndim)
-    objects = np.zeros(inside.shape, np.int32)
-    n_objects = 0
-    # Each clump is worked on in its own box, which skips most of the background.
-    for number, box in enumerate(ndimage.find_objects(clumps), start=1):
-        wide = tuple(slice(max(each.start - 1, 0), each.stop + 1) for each in box)
-        clump = clumps[wide] == number
-        parts = _split_clump(clump, lengths)
-        objects[wide][clump] = parts[clump] + n_objects
-        n_objects += parts.max()
+    # Only a clump with several peaks can be split, and it is worked on in its own box.
+    is_peak = inside & (height == ndimage.maximum_filter(height * inside, 3))
+    n_peaks = np.bincount(clumps[is_peak])
+    boxes = ndimage.find_objects(clumps)
+    objects = clumps.copy()
+    n_objects = len(boxes)
+    for number in np.flatnonzero(n_peaks > 1):
+        box = boxes[number - 1]
+        clump = clumps[box] == number
+        parts = _split_clump(height[box] * clump, clump)
+        objects[box][parts > 1] = parts[parts > 1] - 1 + n_objects
+        n_objects += parts.max() - 1
     return objects
 
 
@@ -81,12 +88,8 @@ def _check_mask(mask: ArrayLike) -> Array:
     return inside
 
 
-def _split_clump(clump: Array, lengths: Array) -> Array:
+def _split_clump(height: Array, clump: Array) -> Array:
     """Number the parts of one connected clump, from 1."""
-    if clump.all() or np.count_nonzero(clump) < 3**clump.ndim:
-        return clump.astype(np.int32)
-    depth = ndimage.distance_transform_edt(clump, lengths)
-    height = np.sqrt(ndimage.gaussian_filter(depth, _SMOOTHING / lengths)) * clump
     # Unlike h_maxima, this joins two peaks of equal height.
     flattened = morphology.reconstruction(height - _LEAST_PROMINENCE, height)
     peaks = measure.label(morphology.local_maxima(flattened) & clump)

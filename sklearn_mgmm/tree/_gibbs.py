@@ -375,22 +375,12 @@ def find_split(
     return best, entropy, first
 
 
-@kernel
 def row_statistics(Z: Array, rows: Array, weights: Array) -> Array:
     """Return the lower triangle of the statistics of some rows."""
     return _tiles(Z, rows, weights)[2]
 
 
-@kernel
 def keep_positive(rows: Array, weights: Array) -> tuple[Array, Array]:
     """Return the rows that have weight, and their weights."""
-    count = 0
-    for i in range(len(rows)):
-        count += weights[i] > 0
-    # The spare last slot makes the loop branchless.
-    kept_rows, kept_weights = np.empty(count + 1, np.intp), np.empty(count + 1)
-    at = 0
-    for i in range(len(rows)):
-        kept_rows[at], kept_weights[at] = rows[i], weights[i]
-        at += weights[i] > 0
-    return kept_rows[:count], kept_weights[:count]
+    kept = (weights > 0).nonzero()[0]
+    return rows.take(kept), weights.take(kept)

@@ -90,8 +90,11 @@ class FlatMixture:
 
     def draw(self, components: Array, rng: np.random.Generator) -> Array:
         """Draw a row from each of some components."""
+        drawn = self.gaussians.marginal(self.varying).draw(components, rng)
+        if not self.constant.any():
+            return drawn
         X = self.gaussians.means[components]
-        X[:, self.varying] = self.gaussians.marginal(self.varying).draw(components, rng)
+        X[:, self.varying] = drawn
         return X
 
     def regress(

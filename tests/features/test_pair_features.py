@@ -5,9 +5,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from scipy import ndimage
 from skimage import data
+from skimage.data import grass
 
 from sklearn_mgmm import ImageFeatures, MotionFeatures, StereoFeatures
+from sklearn_mgmm._image._filters import median_3x3
 from sklearn_mgmm.datasets import make_moving_layers
+from sklearn_mgmm.features._tvl1 import resample
 
 BOTH = [MotionFeatures, StereoFeatures]
 GRAVEL = data.gravel()
@@ -141,3 +144,19 @@ def test_any_small_pair_gives_finite_rows(kind, pair):
     rows = kind(color="raw").transform([pair])
     assert len(rows) == pair[0, ..., 0].size
     assert np.isfinite(rows).all()
+
+
+def test_fine_texture_matches_at_half_a_pixel():
+    texture = grass()[:50].astype(float)
+    moved = ndimage.shift(texture, (0, -2.5), order=1)
+    rows = StereoFeatures().transform([(texture[:, 80:400], moved[:, 80:400])])
+    assert (abs(rows[:, -1] - 2.5) < 0.5).mean() > 0.95
+
+
+def test_the_quick_filters_agree_with_scipy():
+    rng = np.random.default_rng(0)
+    plane = rng.random((9, 13), np.float32)
+    assert (median_3x3(plane) == ndimage.median_filter(plane, 3)).all()
+    places = rng.uniform(-2, 15, (2, 20, 20))
+    expected = ndimage.map_coordinates(plane, places, order=1, mode="nearest")
+    assert abs(resample(plane, places) - expected).max() < 1e-5

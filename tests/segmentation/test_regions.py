@@ -280,3 +280,10 @@ def test_any_small_image_gets_valid_regions(image):
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         segment(**arguments)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_noisy_step_has_no_band_along_it(seed):
+    tones = np.where(np.arange(200) < 100, 70, 180)
+    image = np.random.default_rng(seed).normal(tones, 15, (200, 200))
+    assert segment(image.astype(np.uint8)).max() == 1
