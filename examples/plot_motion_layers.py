@@ -4,8 +4,8 @@ Layers with affine motion
 
 A disc rotates over a background that slides. They have one texture, so the disc cannot
 be seen in the first frame. With optical flow among its columns, a tree of two leaves
-finds both layers, and each leaf's covariance holds its motion. Moving the first frame by
-those motions predicts the second.
+finds both layers, and each leaf's covariance holds its motion. Moving the first frame
+by those motions predicts the second.
 """
 
 import matplotlib.pyplot as plt

@@ -14,7 +14,7 @@ from sklearn_mgmm.segmentation import (
 from sklearn_mgmm.spatial import StudentTSVGMM
 from sklearn_mgmm.tree import MGMMTree
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ImageFeatures",

@@ -134,7 +134,9 @@ def cell_coordinates(cells: Array, strides: Array) -> list[Array]:
 
 def read_lattice(X: Array, columns: Array) -> Lattice:
     """Read the given columns as positions, or raise ``NotALatticeError``."""
-    levels, steps, coordinates = [], [], []
+    levels = []
+    steps = []
+    coordinates = []
     for column in columns:
         given = X[:, column].astype(np.float64)
         levels.append(np.unique(given))

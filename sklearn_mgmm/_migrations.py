@@ -58,7 +58,8 @@ def tree_from_format_1(state: State) -> State:
     """Format 1 had full covariances, and no prior, outliers or summary of its rows."""
     if "tree_" not in state:
         return state
-    constant, variance = state["constant_columns_"], state["measurement_variance_"]
+    constant = state["constant_columns_"]
+    variance = state["measurement_variance_"]
     n_rows = len(state.get("labels_", ())) or _ROWS_PER_LEAF * state["n_components_"]
     summary = Bunch(
         counts=n_rows * state["weights_"],
@@ -122,7 +123,8 @@ def spatial_from_format_1(state: State) -> State:
     n_axes = len(state["coords_"])
     del state["_strengths"]
 
-    lattice, radius = None, 0.0
+    lattice = None
+    radius = 0.0
     if state["_lattice"] is not None:
         columns, axes, cells, rows = state["_lattice"]
         levels, steps = map(list, zip(*axes, strict=True))

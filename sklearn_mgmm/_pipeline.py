@@ -42,7 +42,8 @@ class Unwrapped(NamedTuple):
 
 def unwrap(model: Any) -> Unwrapped:
     """Take a fitted tree, or a pipeline of any features, any scalers and a tree."""
-    steps, tree = _steps(model)[:-1], last_step(model, MGMMTree)
+    steps = _steps(model)[:-1]
+    tree = last_step(model, MGMMTree)
     has_features = steps and isinstance(steps[0], PixelTransformer)
     features = steps.pop(0) if has_features else None
     names = getattr([*steps, tree][0], "feature_names_in_", None)

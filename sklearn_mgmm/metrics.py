@@ -348,8 +348,10 @@ def _boundary(labels: Array, valid: Array) -> Array:
     """Mark the boundaries. Differences are one-sided at the frame and the mask."""
     marks = np.zeros(labels.shape, dtype=bool)
     for axis in range(labels.ndim):
-        line, known = np.moveaxis(labels, axis, 0), np.moveaxis(valid, axis, 0)
-        before, after = line.copy(order="K"), line.copy(order="K")
+        line = np.moveaxis(labels, axis, 0)
+        known = np.moveaxis(valid, axis, 0)
+        before = line.copy(order="K")
+        after = line.copy(order="K")
         np.copyto(before[1:], line[:-1], where=known[:-1])
         np.copyto(after[:-1], line[1:], where=known[1:])
         marks |= np.moveaxis(before != after, 0, axis)

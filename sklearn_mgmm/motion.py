@@ -336,17 +336,20 @@ def _predict_field(model: Any, X: Any, last: list[str], given: str) -> Array:
     if given not in ("row", "position"):
         raise ValueError(f"given must be 'row' or 'position'; got {given!r}.")
     unwrapped = _unwrap(model, last)
-    features, tree = unwrapped.features, unwrapped.tree
+    features = unwrapped.features
+    tree = unwrapped.tree
     if features is not None and _is_pair(unwrapped, X):
         mask, *others = features.pixel_masks(X)
         if others:
             raise ValueError(f"X must hold one pair; got {1 + len(others)}.")
-        rows, (height, width) = np.asarray(features.transform(X)), mask.shape
+        rows = np.asarray(features.transform(X))
+        (height, width) = mask.shape
         x, y = _pixels(rows)
     else:
         rows = unwrapped.check_rows(X)
         x, y = _pixels(rows)
-        height, width = y.max() + 1, x.max() + 1
+        height = y.max() + 1
+        width = x.max() + 1
     field = _blank_image(height, width, len(last))
     field[y, x] = tree.regress(
         rows,

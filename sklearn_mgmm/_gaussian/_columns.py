@@ -162,7 +162,8 @@ def column_extent(low: Array, high: Array, max_columns: int = MAX_COLUMNS) -> Ar
 
 def oblique_direction(extent: Array) -> Array:
     """Return a direction along which the distinct rows of a grid do not tie."""
-    direction, varying = np.zeros(len(extent)), extent > 0
+    direction = np.zeros(len(extent))
+    varying = extent > 0
     # The cosines have no rational relation.
     direction[varying] = (2 + np.cos(1 + np.arange(varying.sum()))) / extent[varying]
     return direction
@@ -174,7 +175,8 @@ def _describe(ordered: Array) -> tuple[float, float, float]:
     if len(levels) < 2:
         return levels.sum(), 0.0, 0.0
     # Among distinct values, a sentinel is one outlier however many rows hold it.
-    low, high = levels[len(levels) // 4], levels[-1 - (len(levels) + 1) // 4]
+    low = levels[len(levels) // 4]
+    high = levels[-1 - (len(levels) + 1) // 4]
     reach = _FENCE * (high - low) or np.inf
     bulk = ordered[(ordered >= low - reach) & (ordered <= high + reach)]
     center = bulk[len(bulk) // 2]

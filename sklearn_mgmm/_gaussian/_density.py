@@ -177,7 +177,8 @@ def expectation(
     labels is wanted. If it has no columns, the losses are not measured either. A row
     whose log-density is below ``floor`` is an outlier, and scores ``floor``.
     """
-    n_components, size = len(gaussians.weights), Z.shape[1] + 1
+    n_components = len(gaussians.weights)
+    size = Z.shape[1] + 1
     factors = factorize(gaussians, np.zeros(size - 1), noise)
     partners = readonly(partners, np.intp)
 
@@ -185,7 +186,8 @@ def expectation(
         statistics = np.zeros((n_components, size, size))
         squares = np.zeros(n_components)
         overlaps = np.zeros((n_components, partners.shape[1] + 1))
-        rows, counts = readonly(Z[task]), readonly(weights[task])
+        rows = readonly(Z[task])
+        counts = readonly(weights[task])
         total, entropy, outliers = _kernels.expectation(
             rows,
             counts,
@@ -247,7 +249,8 @@ def squared_distances(X: Array, gaussians: Whitened) -> Array:
 
 def weighted_statistics(Z: Array, weights: Array, n_jobs: int | None) -> Array:
     """Return the statistics of Z under each row of ``weights`` (n_groups, n_rows)."""
-    weights, size = readonly(weights, weights.dtype), Z.shape[1] + 1
+    weights = readonly(weights, weights.dtype)
+    size = Z.shape[1] + 1
 
     def run(task: slice) -> Array:
         statistics = np.zeros((len(weights), size, size))

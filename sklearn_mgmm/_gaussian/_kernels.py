@@ -61,8 +61,10 @@ def _log_density(
             if p == q == (0.0, 0.0, 0.0, 0.0):  # as in most of a diagonal matrix
                 continue
             for i in range(TILE):
-                x, y = tile[terms[0], i], tile[terms[1], i]
-                z, w = tile[terms[2], i], tile[terms[3], i]
+                x = tile[terms[0], i]
+                y = tile[terms[1], i]
+                z = tile[terms[2], i]
+                w = tile[terms[3], i]
                 work[0, i] += p[0] * x + p[1] * y + p[2] * z + p[3] * w
                 work[1, i] += q[0] * x + q[1] * y + q[2] * z + q[3] * w
         second = 1.0 if e > a else 0.0
@@ -77,7 +79,8 @@ def add_statistics(tile: Array, weights: Array, statistics: Array) -> None:
     """Add a tile's weighted outer products to the lower triangle of ``statistics``."""
     for a in range(tile.shape[0]):
         for b in range(0, a + 1, 3):  # Three sums a pass keep the adders busy.
-            c, e = min(b + 1, a), min(b + 2, a)
+            c = min(b + 1, a)
+            e = min(b + 2, a)
             first = second = third = 0.0
             for i in range(TILE):
                 x = weights[i] * tile[a, i]
@@ -157,7 +160,8 @@ def _bound(tile: Array, peaks: Array, means: Array, spans: Array, out: Array) ->
     for j in range(means.shape[0]):
         low = high = tile[j + 1, 0]
         for i in range(TILE):
-            low, high = min(low, tile[j + 1, i]), max(high, tile[j + 1, i])
+            low = min(low, tile[j + 1, i])
+            high = max(high, tile[j + 1, i])
         for k in range(len(peaks)):
             gap = max(low - means[j, k], means[j, k] - high) / spans[j, k]
             out[k] = max(out[k], gap)
@@ -184,7 +188,8 @@ def _contenders(
     _bound(tile, peaks, means, spans, bounds)
     for i in range(TILE):
         best[i] = -np.inf
-    bar, count = -np.inf, 0
+    bar = -np.inf
+    count = 0
     for turn in range(n_previous + len(peaks)):
         k = active[turn] if turn < n_previous else turn - n_previous
         if not bounds[k] > bar:
@@ -246,7 +251,8 @@ def classify(
     X: Array, factors: tuple[Array, Array, Array, Array, Array], labels: Array
 ) -> None:
     """Write the most probable component of each row; a tie goes to the first."""
-    tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
+    tile = np.empty((X.shape[1] + 1, TILE))
+    scratch = _scratch(len(factors[1]))
     active, table, best, _, work = scratch
     winner = work[0]
     count: Any = np.intp(0)  # A literal 0 would compile the routines twice.
@@ -276,7 +282,8 @@ def posterior(
 
     If ``draws`` has a uniform number for each row, it becomes a label drawn from them.
     """
-    tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
+    tile = np.empty((X.shape[1] + 1, TILE))
+    scratch = _scratch(len(factors[1]))
     active, table, best, _, work = scratch
     entropy = np.empty(TILE)
     count: Any = np.intp(0)
@@ -310,7 +317,8 @@ def _add_overlaps(
     """Add each component's entropy against its partners, then its loss if deleted."""
     active, table, density = scratch[:3]
     for c in range(count):
-        k, loss = active[c], 0.0
+        k = active[c]
+        loss = 0.0
         for i in range(TILE):
             a = table[c, i]
             fall = -log_positive(max(1 - a, _TINY))
@@ -322,7 +330,8 @@ def _add_overlaps(
                     continue
                 entropy = 0.0
                 for i in range(TILE):
-                    a, b = table[c, i] + _TINY, table[e, i] + _TINY
+                    a = table[c, i] + _TINY
+                    b = table[e, i] + _TINY
                     entropy -= weights[i] * (
                         a * log_positive(a / (a + b)) + b * log_positive(b / (a + b))
                     )
@@ -345,9 +354,12 @@ def expectation(
 
     Return their log-likelihood, the entropy of their labels, and the others' weight.
     """
-    tile, scratch = np.empty((X.shape[1] + 1, TILE)), _scratch(len(factors[1]))
+    tile = np.empty((X.shape[1] + 1, TILE))
+    scratch = _scratch(len(factors[1]))
     active, table, best, _, work = scratch
-    tile_weights, entropies, row = np.empty(TILE), np.empty(TILE), np.empty(len(tile))
+    tile_weights = np.empty(TILE)
+    entropies = np.empty(TILE)
+    row = np.empty(len(tile))
     total = entropy = outliers = 0.0
     count: Any = np.intp(0)
     for start in range(0, len(X), TILE):

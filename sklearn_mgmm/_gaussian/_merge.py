@@ -20,11 +20,13 @@ def log_volume(statistics: Array, a: int, b: int, noise: Array, work: Array) -> 
             work[i, j] = (statistics[a, i, j] + statistics[b, i, j]) / count
         work[i, i] += noise[i]
     cholesky(work)
-    total, product = 0.0, 1.0
+    total = 0.0
+    product = 1.0
     for i in range(len(work)):
         product *= work[i, i]
         if not 1e-100 < product < 1e100:  # Logarithms are slow, so few are taken.
-            total, product = total + np.log(product), 1.0
+            total = total + np.log(product)
+            product = 1.0
     return total + np.log(product)
 
 
@@ -33,14 +35,16 @@ def merge_cost(
     statistics: Array, a: int, b: int, volumes: Array, noise: Array, work: Array
 ) -> float:
     """Return the nats lost by merging two groups, given each one's ``log_volume``."""
-    first, second = statistics[a, 0, 0], statistics[b, 0, 0]
+    first = statistics[a, 0, 0]
+    second = statistics[b, 0, 0]
     together = (first + second) * log_volume(statistics, a, b, noise, work)
     return together - first * volumes[a] - second * volumes[b]
 
 
 @kernel
 def _merge_costs(statistics: Array, pairs: Array, noise: Array) -> Array:
-    work, volumes = np.empty(statistics.shape[1:]), np.empty(len(statistics))
+    work = np.empty(statistics.shape[1:])
+    volumes = np.empty(len(statistics))
     for k in range(len(statistics)):
         volumes[k] = log_volume(statistics, k, k, noise, work)
     costs = np.empty(len(pairs))

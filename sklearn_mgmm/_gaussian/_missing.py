@@ -69,7 +69,8 @@ def _condition(
     centered = np.empty(d)
     pull = np.empty(d)
     for p in range(pairs.shape[1]):
-        i, k = pairs[0, p], pairs[1, p]
+        i = pairs[0, p]
+        k = pairs[1, p]
         m = 0
         for j in range(d):
             missing = np.isnan(X[i, j])

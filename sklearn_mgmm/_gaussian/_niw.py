@@ -23,7 +23,8 @@ def assess(prior: Gaussians, data: Gaussians) -> tuple[Array, Array]:
     data : Gaussians
         The moments of each group of rows, with their counts as weights.
     """
-    counts, n = data.weights, data.means.shape[1]
+    counts = data.weights
+    n = data.means.shape[1]
     dof = n + EXTRA_DOF
     posterior = pool(data, prior._replace(weights=np.ones_like(counts)))
     inverse, log_det = whiten(posterior.covariances * (counts + 1)[:, None, None])

@@ -157,7 +157,8 @@ def _check_size(image: Array) -> None:
 
 
 def _is_moderate(values: Array) -> bool:
-    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    low = float(values.min(initial=0))
+    high = float(values.max(initial=0))
     return low >= -_LARGEST and high <= _LARGEST
 
 

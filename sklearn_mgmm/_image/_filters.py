@@ -27,7 +27,8 @@ def masked_blur(valid: Array, sigma: float) -> Callable[[Array], Array]:
 
 def masked_derivative(plane: Array, valid: Array, axis: int) -> Array:
     """Take central differences, or one-sided ones beside an invalid pixel."""
-    line, known = np.moveaxis(plane, axis, 0), np.moveaxis(valid, axis, 0)
+    line = np.moveaxis(plane, axis, 0)
+    known = np.moveaxis(valid, axis, 0)
     linked = known[1:] & known[:-1]
     step = np.diff(line, axis=0) * linked
     total = np.zeros_like(line)

@@ -76,12 +76,14 @@ def stretched_range(values: Array, valid: Array) -> Range:
     """Give the range of an image's bulk or, if that is flat, of all its pixels."""
     low, high = bulk_range(sample_pixels([(values, valid)]))
     if low == high and valid.any():
-        low, high = float(values[valid].min()), float(values[valid].max())
+        low = float(values[valid].min())
+        high = float(values[valid].max())
     return _widened(low, high)
 
 
 def _judge(rows: Array, as_color: bool, sensor: bool) -> Range:
-    usual, (low, high) = _usual_range(rows), bulk_range(rows)
+    usual = _usual_range(rows)
+    (low, high) = bulk_range(rows)
     is_rgb = rows.shape[1] == 3
     if sensor and usual == (0, 65535) and not _mostly_multiples(rows, 257):
         whites = [white for white in _SENSOR_WHITES if high <= white]

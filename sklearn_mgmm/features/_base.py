@@ -85,7 +85,8 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
         samples = self._split(X, alpha)
         names = np.array(self._names(samples), dtype=object)
         self.data_range_ = self._choose_range(samples, None)
-        self.alpha_, self.feature_names_out_ = alpha, names
+        self.alpha_ = alpha
+        self.feature_names_out_ = names
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:

@@ -49,7 +49,8 @@ def _sharpen(frame: Array, following: Array, flow: Array) -> Array:
     steep = np.hypot(*ndimage.morphological_gradient(flow, (1, 3, 3))) > _STEEP
     layers = _fill(flow, ~steep)
     padded = np.pad(layers, [(0,), (_REACH,), (_REACH,)], mode="edge")
-    result, best = flow.copy(), _STEEP_COST_RATIO * mismatch(flow)
+    result = flow.copy()
+    best = _STEEP_COST_RATIO * mismatch(flow)
     for step in [(1, 1), (0, 1), (2, 1), (1, 0), (1, 2)]:
         top, left = _REACH * np.array(step)
         candidate = padded[:, top : top + len(frame), left : left + frame.shape[1]]

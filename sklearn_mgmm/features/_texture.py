@@ -52,7 +52,8 @@ def smooth_at_scale(color: Array, valid: Array, scale: Array) -> Array:
     """Blur the colour of each pixel at the scale that :func:`blobworld` chose."""
     result = color.copy()
     for index in map(int, np.unique(scale[valid])):
-        blur, chosen = masked_blur(valid, SCALES[index]), scale == index
+        blur = masked_blur(valid, SCALES[index])
+        chosen = scale == index
         for channel in range(color.shape[-1]):
             # Without its offset, a constant channel stays exactly constant.
             offset = np.median(color[..., channel][valid])
@@ -92,7 +93,8 @@ def _structure(
 
 def _eigen_2d(*entries: Array) -> tuple[Array, Array, Array, Array]:
     yy, yx, xx = entries
-    trace, gap = yy + xx, np.hypot(yy - xx, 2 * yx)
+    trace = yy + xx
+    gap = np.hypot(yy - xx, 2 * yx)
     angle = np.arctan2(2 * yx, yy - xx) / 2
     vector = np.stack([np.cos(angle), np.sin(angle)])
     return trace, (trace + gap) / 2, (trace - gap) / 2, vector
@@ -153,13 +155,17 @@ def _polarity_of_lines(
     for line in range(n_lines):
         for left in range(0, width, _RUN_PIXELS):
             n = min(_RUN_PIXELS, width - left)
-            n0, n1 = direction[0, line, left:], direction[1, line, left:]
+            n0 = direction[0, line, left:]
+            n1 = direction[1, line, left:]
             n2 = direction[-1, line, left:]
             signed[:] = 0
             total[:] = 0
             for k in range(len(offsets)):
-                at, weight = corners[line] + left + offsets[k], weights[k]
-                g0, g1, g2 = gradient[0, at:], gradient[1, at:], gradient[-1, at:]
+                at = corners[line] + left + offsets[k]
+                weight = weights[k]
+                g0 = gradient[0, at:]
+                g1 = gradient[1, at:]
+                g2 = gradient[-1, at:]
                 for i in range(n):
                     along = g0[i] * n0[i] + g1[i] * n1[i] + third * g2[i] * n2[i]
                     signed[i] += weight * along

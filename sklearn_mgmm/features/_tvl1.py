@@ -100,7 +100,8 @@ def _solve(
         for i in range(height):
             # The data term moves the flow along the slope, by a bounded step.
             for j in range(width):
-                down, right = slopes[0, i, j], slopes[1, i, j]
+                down = slopes[0, i, j]
+                right = slopes[1, i, j]
                 error = residual[i, j] + down * flow[0, i, j] + right * flow[1, i, j]
                 step = -error / (down * down + right * right + np.float32(1e-12))
                 steps[j] = min(max(step, -most), most)

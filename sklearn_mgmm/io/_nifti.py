@@ -83,7 +83,8 @@ def encode_nifti(stack: Array, like: ImageFile | None, compress: bool) -> bytes:
     if like and like.format == "nifti":
         header = like.header.copy()
         header.extensions.clear()  # They describe the source's values.
-        shape, affine = header.get_data_shape(), header.get_best_affine()
+        shape = header.get_data_shape()
+        affine = header.get_best_affine()
     else:
         header = nibabel.Nifti1Header()
         header.set_xyzt_units("mm")

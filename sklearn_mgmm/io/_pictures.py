@@ -17,7 +17,9 @@ from sklearn_mgmm.io._file import METRES, RGB, SOFTWARE, ImageFile, check_size, 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
-_GRAY, _PALETTE = 0, 3  # PNG's colour types
+# PNG's colour types
+_GRAY = 0
+_PALETTE = 3
 _HEADER_BYTES = 4096
 # PNG's own pixel size is in whole pixels a metre, so this text holds the exact one.
 _PIXEL_SIZE = f"{SOFTWARE} pixel size"
@@ -63,7 +65,9 @@ def read_png(file: BinaryIO, indices: bool) -> ImageFile:
 
 def encode_png(array: Array, like: ImageFile | None = None) -> bytes:
     """Encode a picture or a 16-bit map, with any pixel size of its source."""
-    buffer, text, dpi = BytesIO(), PngImagePlugin.PngInfo(), None
+    buffer = BytesIO()
+    text = PngImagePlugin.PngInfo()
+    dpi = None
     text.add_text("Software", SOFTWARE)
     if like and like.spacing:
         text.add_text(_PIXEL_SIZE, json.dumps([*like.spacing[:-3:-1], like.unit]))
@@ -86,7 +90,8 @@ def _picture(plane: Array) -> ImageFile:
 
 def _chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Yield each chunk's name, and the whole chunk: length, name, data and checksum."""
-    start, name = len(PNG_SIGNATURE), b""
+    start = len(PNG_SIGNATURE)
+    name = b""
     while name != b"IEND" and start + 8 <= len(content):
         length, name = struct.unpack_from(">I4s", content, start)
         yield name, content[start : start + length + 12]

@@ -171,7 +171,8 @@ def _read_part(part: Part, file: BinaryIO, as_shown: bool) -> tuple[Array, Array
 
 def _through_pillow(part: Part, file: BinaryIO) -> tuple[Array, Array]:
     """Decode fax compression, CMYK, YCbCr and Lab, as stored rather than upright."""
-    page, image = part.keyframe, Image.open(file, formats=["TIFF"])
+    page = part.keyframe
+    image = Image.open(file, formats=["TIFF"])
     turn = page.tags.valueof("Orientation")
     frames = []
     for number in range(_shape(part)[0]):
@@ -185,12 +186,14 @@ def _through_pillow(part: Part, file: BinaryIO) -> tuple[Array, Array]:
 
 
 def _split_alpha(samples: Array, page: Any) -> tuple[Array, Array]:
-    grid, extras = samples.shape[:3], page.extrasamples
+    grid = samples.shape[:3]
+    extras = page.extrasamples
     kinds = [None] * (page.samplesperpixel - len(extras)) + list(extras)
     alphas = [i for i, kind in enumerate(kinds) if kind in _ALPHA]
     if not alphas or samples.shape[-1] != len(kinds):
         return samples.reshape(*grid, -1), np.zeros((*grid, 1), dtype=bool)
-    alpha, values = samples[..., alphas[:1]], np.delete(samples, alphas[0], axis=-1)
+    alpha = samples[..., alphas[:1]]
+    values = np.delete(samples, alphas[0], axis=-1)
     if kinds[alphas[0]] == EXTRASAMPLE.ASSOCALPHA:  # The colours are multiplied by it.
         colors = values[..., : len(kinds) - len(extras)]
         if values.dtype.kind == "f":

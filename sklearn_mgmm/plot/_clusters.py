@@ -35,20 +35,20 @@ def plot_dendrogram(model: Any, *, ax: Any = None) -> Any:
     >>> from sklearn_mgmm.plot import plot_dendrogram
     >>> ax = plot_dendrogram(MGMMClustering().fit(make_moons(500, noise=0.05)[0]))
     """
-    model, ax = last_step(model, MGMMClustering), get_axes(ax)
+    model = last_step(model, MGMMClustering)
+    ax = get_axes(ax)
     n_leaves = len(model.leaf_clusters_)
     colors = list(label_colors(model.leaf_clusters_))
-    x, heights = (
-        np.zeros(2 * n_leaves - 1),
-        np.append(np.zeros(n_leaves), model.distances_),
-    )
+    x = np.zeros(2 * n_leaves - 1)
+    heights = np.append(np.zeros(n_leaves), model.distances_)
     order = [2 * n_leaves - 2]
     for node in range(2 * n_leaves - 2, n_leaves - 1, -1):
         at = order.index(node)
         order[at : at + 1] = model.children_[node - n_leaves]
     x[order] = np.arange(n_leaves)
     for node, pair in enumerate(model.children_, start=n_leaves):
-        x[node], below_cut = x[pair].mean(), node < 2 * n_leaves - model.n_clusters_
+        x[node] = x[pair].mean()
+        below_cut = node < 2 * n_leaves - model.n_clusters_
         colors.append(colors[pair[0]] if below_cut else "0.6")
         ax.plot(
             x[pair.repeat(2)],

@@ -45,7 +45,8 @@ def overlay(
     (303, 384, 4)
     """
     picture = to_rgba(image)
-    hidden, labels = np.ma.getmask(labels), np.asarray(labels)
+    hidden = np.ma.getmask(labels)
+    labels = np.asarray(labels)
     if labels.shape != picture.shape[:2] or labels.dtype.kind not in "biu":
         advice = ""
         if labels.ndim == 1:

@@ -131,9 +131,11 @@ def plot_tree(model: Any, *, max_depth: int | None = 3, ax: Any = None) -> Any:
     room = 72 * ax.bbox.width / ax.figure.dpi / len(ends)  # In points.
     size = np.clip(room / 4.5, 3, 10)
     for node in nodes if len(ends) <= _MOST_CAPTIONS else []:
-        text, color = f"{shares[node]:.1%}", "white"
+        text = f"{shares[node]:.1%}"
+        color = "white"
         if node in labels:
-            text, color = f"leaf {labels[node]}\n{text}", colors[labels[node]]
+            text = f"leaf {labels[node]}\n{text}"
+            color = colors[labels[node]]
         elif node in ends:
             text = f"{n_leaves[node]}\nleaves\n{text}"
         box = {"boxstyle": "round", "facecolor": color, "edgecolor": "0.5"}
@@ -190,7 +192,8 @@ def plot_mixture(
     >>> ax = plot_mixture(MGMMTree().fit(X), X, columns=(2, 3))
     """
     unwrapped = unwrap(model)
-    shown, tree = _two_columns(unwrapped, columns), unwrapped.tree
+    shown = _two_columns(unwrapped, columns)
+    tree = unwrapped.tree
     marginal = tree.marginal(shown)
     if marginal.constant_columns_.any():
         raise ValueError(
@@ -204,7 +207,8 @@ def plot_mixture(
             *rows[:, shown].T, c=colors[tree.predict(rows)], s=8, alpha=0.5, lw=0
         )
 
-    means, covariances = marginal.means_, marginal.covariances_
+    means = marginal.means_
+    covariances = marginal.covariances_
     reach = 4 * np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
     axes = np.linspace((means - reach).min(0), (means + reach).max(0), _GRID_POINTS)
     grid = np.dstack(np.meshgrid(*axes.T))
@@ -249,7 +253,8 @@ def _nodes(tree: Bunch, max_depth: int | None) -> Array:
 
 def _layout(tree: Bunch, nodes: Array) -> tuple[Array, Array]:
     """Give each node's place across the page, and the number of leaves under it."""
-    left, right = tree.children_left, tree.children_right
+    left = tree.children_left
+    right = tree.children_right
     n_leaves, width = np.ones((2, len(left)), dtype=np.intp)
     opened = np.isin(np.arange(len(left)), tree.parent[nodes])
     for node in np.flatnonzero(left >= 0)[::-1]:  # Children come after their parents.

@@ -14,17 +14,21 @@ from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.segmentation._working import halved, resize
 
 # The Gaussian widths that remove noise, that pool texture, and of an edge's surround.
-_NOISE_WIDTH, _TEXTURE_WIDTH, _SURROUND_WIDTH = 0.9, 2.5, 5.0
+_NOISE_WIDTH = 0.9
+_TEXTURE_WIDTH = 2.5
+_SURROUND_WIDTH = 5.0
 # A band of detail narrower than this is an edge, not a texture.
 _NARROWEST_TEXTURE = 18
 # A step in a or b counts this much more than a step in L, which shading changes too.
 _CHROMA_WEIGHT = 1.5
 # Added before a logarithm or a division: the lightness of black, and a faint gradient.
-_BLACK, _FAINT = 8.0, 0.5
+_BLACK = 8.0
+_FAINT = 0.5
 # Orientation and skew count in full from this share of a faint gradient.
 _FAINTEST_TEXTURE = 0.5
 # An e-fold change of lightness or of texture energy is worth this many Lab units.
-_LIGHTNESS_UNIT, _TEXTURE_UNIT = 25.0, 10.0
+_LIGHTNESS_UNIT = 25.0
+_TEXTURE_UNIT = 10.0
 # Added to the variances of the appearance features: smaller differences do not count.
 # Shading and focus change lightness and energy within an object, but not its fineness.
 _VARIANCES = {

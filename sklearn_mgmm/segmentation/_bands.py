@@ -11,7 +11,8 @@ from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm.segmentation._working import WORKING_AREA, resize_labels
 
 # The most components that are kept. They bound the time of a merge.
-_N_COLORS, _N_FEATURES = 8, 32
+_N_COLORS = 8
+_N_FEATURES = 32
 # A feature's autocorrelation counts past this many standard errors of white noise's.
 _SIGNIFICANCE = 4.0
 # The weight of a band of white noise, which is not 0 because all the bands may be such.
@@ -27,11 +28,13 @@ def bands_to_colors(values: Array, valid: Array, data_range: Range | None) -> Ar
 
     The first principal component stands for lightness, from 0 to 100.
     """
-    sample, known = _subsample(values), _subsample(valid)
+    sample = _subsample(values)
+    known = _subsample(valid)
     if not valid.any():
         return np.zeros((*valid.shape, 1), np.float32)
     if not known.any():
-        sample, known = values, valid
+        sample = values
+        known = valid
     ranges = np.array([data_range]).T if data_range else _ranges(sample, known)
     unit = _to_unit(sample, known, ranges)
     # Stretching a band of mere noise must not give it the weight of the others.
@@ -67,7 +70,8 @@ def reduce_features(features: ArrayLike | None, valid: Array) -> Array:
     weights = correlations - _SIGNIFICANCE / sqrt(max(n_pairs, 1))
     if not (weights > 0).any():
         return nothing
-    unit, weights = unit[..., weights > 0], weights[weights > 0]
+    unit = unit[..., weights > 0]
+    weights = weights[weights > 0]
     components = unit @ _principal_axes(unit[known], weights, _N_FEATURES)
     components -= components[known].mean(axis=0)
     # The leading components tell objects apart, and the later ones their parts.
@@ -106,7 +110,8 @@ def _to_unit(values: Array, valid: Array, ranges: Array) -> Array:
 
 def _autocorrelation(values: Array, valid: Array) -> tuple[Array, int]:
     """Return each band's correlation between neighbours, and the number of pairs."""
-    down, across = valid[1:] & valid[:-1], valid[:, 1:] & valid[:, :-1]
+    down = valid[1:] & valid[:-1]
+    across = valid[:, 1:] & valid[:, :-1]
     steps = np.vstack([np.diff(values, axis=0)[down], np.diff(values, axis=1)[across]])
     variances = values[valid].var(axis=0)
     unshared = np.square(steps).sum(axis=0) / (2 * max(len(steps), 1))

@@ -132,5 +132,6 @@ class Segmenter(Versioned, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
-        tags.input_tags.two_d_array, tags.input_tags.allow_nan = False, True
+        tags.input_tags.two_d_array = False
+        tags.input_tags.allow_nan = True
         return tags

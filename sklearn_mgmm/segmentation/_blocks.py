@@ -45,7 +45,8 @@ def label_whole(steps: list[Any], image: Any) -> Array:
     (valid,) = steps[0].pixel_masks([image])
     if not valid.any():
         return np.full(valid.shape, -1)
-    (table, names), model = steps[0]._table([image]), steps[-1]
+    (table, names) = steps[0]._table([image])
+    model = steps[-1]
     # To a model of one plane, each plane of a volume is an image with its own exposure.
     if hasattr(model, "adapt") and len(model.coords_) >= sum(np.array(valid.shape) > 1):
         ranks = _patch_ranks(valid.shape, [0] * valid.ndim, valid.shape)[valid]
@@ -158,7 +159,8 @@ def _merge(samples: list[_Sample]) -> _Sample:
 
 
 def _adapt(shared: _Shared, sample: _Sample) -> Any:
-    steps, table = shared[0], sample.table[np.argsort(sample.places)]
+    steps = shared[0]
+    table = sample.table[np.argsort(sample.places)]
     return steps[-1].adapt(_model_rows(steps, table)) if len(table) else steps[-1]
 
 

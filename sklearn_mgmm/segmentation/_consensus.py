@@ -46,7 +46,8 @@ _LEAST_SHADING = 0.01
 # Slivers along edges then stand out more, so the weight against specks rises by this.
 _FLAT_SPECK = 3.0
 # The trees see this many components of the user's features, of this size in Lab units.
-_N_TREE_FEATURES, _FEATURE_UNIT = 3, 10.0
+_N_TREE_FEATURES = 3
+_FEATURE_UNIT = 10.0
 # A pixel of an icon counts as at most this many, or its noise would make regions.
 _MOST_PER_PIXEL = 16
 
@@ -75,10 +76,13 @@ _SOFTNESS = 3.0
 _MOST_DISSENT = 5.0
 
 # The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
-_CUT_LEVEL, _CUT_SHARE, _N_LAST_MERGES = 5.25, 0.4, 30
+_CUT_LEVEL = 5.25
+_CUT_SHARE = 0.4
+_N_LAST_MERGES = 30
 # Without colour every merge is cheaper, so the cut is lower by this much. The allowance
 # fades as the spread of the chroma passes _GREY_SPREAD, in Lab units.
-_GREY_ALLOWANCE, _GREY_SPREAD = 1.2, 1.5
+_GREY_ALLOWANCE = 1.2
+_GREY_SPREAD = 1.5
 # Features make every merge dearer, so the cut rises by this much for each unit of their
 # mean step between superpixels.
 _FEATURE_ALLOWANCE = 2.3
@@ -95,7 +99,8 @@ def build_hierarchy(
         empty = np.full(valid.shape, -1, np.int32)
         return RegionHierarchy(empty, np.empty((0, 2), np.intp), np.empty(0))
     maps, graphs, weights = _build_graphs(colors, valid, features, seed, n_jobs)
-    superpixels, graph = maps[0], graphs[0]
+    superpixels = maps[0]
+    graph = graphs[0]
     matches = [best_matches(superpixels, other) for other in maps[1:]]
     merges, levels = _merge_by_consensus(graphs, matches, weights)
     scales = np.exp(levels - _default_level(graph, levels))
@@ -115,7 +120,8 @@ def _build_graphs(
     normalize(colors, valid)
     planes, seen = working_copy(colors, valid)
     measures = measure(planes)
-    half_colors, half_seen = halved(measures.colors), halved([seen])[0] > 0
+    half_colors = halved(measures.colors)
+    half_seen = halved([seen])[0] > 0
     # Coarse features cannot place a border, so they count for less in the trees.
     resolution = min(np.sqrt(np.prod(features.shape[1:]) / half_seen.size), 1)
     features = resize(features, half_seen.shape)
@@ -166,7 +172,8 @@ def _describe(
 ) -> RegionGraph:
     """Sum the measures over superpixels and borders, in an image of the given area."""
     borders = find_borders(superpixels)
-    edges, colors = measures.edges, measures.colors
+    edges = measures.edges
+    colors = measures.colors
     steps = borders.means(colors, _STEP_REACH) - borders.means(colors, -_STEP_REACH)
     cues = [
         *(borders.means(edges, 0.5) + borders.means(edges, -0.5)) / 2,
@@ -194,7 +201,8 @@ def _merge_by_consensus(
     ``matches`` name, in each later graph, the counterparts of the first's superpixels.
     """
     # The user's features judge whole regions best, so they wait for the last run.
-    first, plain = graphs[0], weights._replace(features=0.0)
+    first = graphs[0]
+    plain = weights._replace(features=0.0)
 
     def levels_between(graph: RegionGraph, pairs: Array) -> Array:
         merged = merge_superpixels(graph, plain, _CUE_WEIGHTS)

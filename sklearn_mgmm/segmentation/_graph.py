@@ -47,7 +47,8 @@ class Borders(NamedTuple):
 
 def find_borders(superpixels: Array) -> Borders:
     """Find where superpixels touch. Pixels labelled -1 touch nothing."""
-    flat, width = superpixels.ravel(), superpixels.shape[1]
+    flat = superpixels.ravel()
+    width = superpixels.shape[1]
     across = np.flatnonzero(flat[:-1] != flat[1:])
     across = across[across % width < width - 1]
     down = np.flatnonzero(flat[:-width] != flat[width:])
@@ -89,7 +90,8 @@ def best_matches(superpixels: Array, others: Array) -> Array:
 
     The maps may differ in resolution. The name is -1 where there is none.
     """
-    n_rows, n_columns = int(superpixels.max()) + 2, int(others.max()) + 2
+    n_rows = int(superpixels.max()) + 2
+    n_columns = int(others.max()) + 2
     rows = resize_labels(superpixels, others.shape).astype(np.intp) + 1
     cells = (rows * n_columns + others + 1).ravel()
     overlaps = np.bincount(cells, minlength=n_rows * n_columns).reshape(n_rows, -1)

@@ -50,7 +50,9 @@ def _region_cost(
     weights: CostWeights,
 ) -> float:
     """Return the terms of a merge's cost that do not depend on the border."""
-    first, second, distance = statistics[a, 0, 0], statistics[b, 0, 0], 0.0
+    first = statistics[a, 0, 0]
+    second = statistics[b, 0, 0]
+    distance = 0.0
     for j in range(sums.shape[1]):
         distance += (sums[a, j] / first - sums[b, j] / second) ** 2
     size = first * second / (first + second)
@@ -74,9 +76,11 @@ def _join_borders(
     The borders of ``kept`` are turned to (kept, neighbour). ``slots`` holds the one
     with each neighbour, and must be -1 at the start.
     """
-    e, n_borders = 0, len(pairs)
+    e = 0
+    n_borders = len(pairs)
     while e < n_borders:
-        a, b = pairs[e, 0], pairs[e, 1]
+        a = pairs[e, 0]
+        b = pairs[e, 1]
         if (a == kept) | (a == gone) | (b == kept) | (b == gone):
             other = b if (a == kept) | (a == gone) else a
             inside = (other == kept) | (other == gone)
@@ -89,7 +93,9 @@ def _join_borders(
                 pairs[e, 0], pairs[e, 1] = pairs[n_borders, 0], pairs[n_borders, 1]
                 costs[e] = costs[n_borders]
                 continue
-            pairs[e, 0], pairs[e, 1], slots[other] = kept, other, e
+            pairs[e, 0] = kept
+            pairs[e, 1] = other
+            slots[other] = e
         e += 1
     return n_borders
 
@@ -108,21 +114,28 @@ def _merge(
     levels: Array,
 ) -> int:
     """Merge in place. A row of ``borders`` is a length, and then each cue's total."""
-    n_nodes, n_borders = len(statistics), len(pairs)
-    work, volumes = np.empty(statistics.shape[1:]), np.empty(n_nodes)
+    n_nodes = len(statistics)
+    n_borders = len(pairs)
+    work = np.empty(statistics.shape[1:])
+    volumes = np.empty(n_nodes)
     # A smaller workspace selects the leading columns, which are the colours.
     color_work = np.empty((n_colors + 1, n_colors + 1))
     color_volumes = np.empty(n_nodes)
-    costs, slots = np.empty(n_borders), np.empty(n_nodes, np.intp)
+    costs = np.empty(n_borders)
+    slots = np.empty(n_nodes, np.intp)
     for k in range(n_nodes):
-        volumes[k], slots[k] = log_volume(statistics, k, k, noise, work), -1
+        volumes[k] = log_volume(statistics, k, k, noise, work)
+        slots[k] = -1
         color_volumes[k] = log_volume(statistics, k, k, noise, color_work)
-    kept, step = -1, 0
+    kept = -1
+    step = 0
     while n_borders:
-        cheapest, least = 0, np.inf
+        cheapest = 0
+        least = np.inf
         for e in range(n_borders):
             if pairs[e, 0] == kept or not step:
-                a, b = pairs[e, 0], pairs[e, 1]
+                a = pairs[e, 0]
+                b = pairs[e, 1]
                 losses = (
                     merge_cost(statistics, a, b, volumes, noise, work),
                     merge_cost(statistics, a, b, color_volumes, noise, color_work),
@@ -131,14 +144,19 @@ def _merge(
                 cost += weights.length * np.log(borders[e, 0])
                 for j in range(len(cue_weights)):
                     cost += cue_weights[j] * np.log(borders[e, j + 1] / borders[e, 0])
-                costs[e], slots[b] = cost, -1
+                costs[e] = cost
+                slots[b] = -1
             if costs[e] < least:
-                cheapest, least = e, costs[e]
+                cheapest = e
+                least = costs[e]
 
-        kept, gone = pairs[cheapest, 0], pairs[cheapest, 1]
+        kept = pairs[cheapest, 0]
+        gone = pairs[cheapest, 1]
         if statistics[kept, 0, 0] < statistics[gone, 0, 0]:  # Keeps chains short.
             kept, gone = gone, kept
-        merges[step, 0], merges[step, 1], levels[step] = kept, gone, least
+        merges[step, 0] = kept
+        merges[step, 1] = gone
+        levels[step] = least
         step += 1
         for i in range(len(work)):
             for j in range(i + 1):
@@ -165,8 +183,10 @@ def merge_superpixels(
     levels : ndarray of shape (n_merges,)
         The highest cost paid so far.
     """
-    counts, lengths = graph.statistics[:, 0, :1], graph.lengths[:, None]
-    merges, costs = np.empty((len(counts), 2), np.intp), np.empty(len(counts))
+    counts = graph.statistics[:, 0, :1]
+    lengths = graph.lengths[:, None]
+    merges = np.empty((len(counts), 2), np.intp)
+    costs = np.empty(len(counts))
     n_merges = _merge(
         np.array(graph.statistics, float, order="C"),
         np.append(0.0, graph.variances),
@@ -204,11 +224,13 @@ def joining_levels(
 
     That is -inf for a superpixel and itself, and inf for superpixels that never do.
     """
-    parents, ends = _parents(merges, n_superpixels), np.full(n_superpixels, len(merges))
+    parents = _parents(merges, n_superpixels)
+    ends = np.full(n_superpixels, len(merges))
     ends[merges[:, 1]] = np.arange(len(merges))
     a, b = pairs.T
     last = np.full(len(pairs), -1)
     while (apart := (a != b) & (last < len(merges))).any():
         a, b = np.where(ends[a] < ends[b], [a, b], [b, a])
-        last, a = np.where(apart, ends[a], last), np.where(apart, parents[a], a)
+        last = np.where(apart, ends[a], last)
+        a = np.where(apart, parents[a], a)
     return np.concatenate([[-np.inf], levels, [np.inf]])[last + 1]

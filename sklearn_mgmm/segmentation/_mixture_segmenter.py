@@ -283,7 +283,8 @@ def _apply(steps: list[Any], start_label: int, image: Any) -> Array:
 
 def _prepare(steps: Steps, X: Any, seeds: Any) -> tuple[list[Any], Any, dict[str, Any]]:
     """Fit the transformers. Return all steps, the model's rows and its arguments."""
-    ready, rows = [], X
+    ready = []
+    rows = X
     for step, is_frozen in steps[:-1]:
         ready.append(step if is_frozen else clone(step))
         rows = step.transform(rows) if is_frozen else ready[-1].fit_transform(rows)

@@ -24,7 +24,9 @@ _LEAST_SCALE = 3e-3
 _RESEMBLANCE = 25_000.0
 # Resemblance fades as a power of distance, beyond this many Lab units of appearance
 # and beyond this share of the image's side.
-_BANDWIDTH, _TAIL, _REACH = 7.0, 3.0, 0.33
+_BANDWIDTH = 7.0
+_TAIL = 3.0
+_REACH = 0.33
 # Resemblance below this ties a superpixel to no label.
 _LEAST_RESEMBLANCE = 0.003
 # This much leaks from every superpixel, since a mask may cut a part off every seed.
@@ -41,7 +43,8 @@ class WalkGraph(NamedTuple):
 
 def walk_graph(superpixels: Array, borders: Borders, scales: Array) -> WalkGraph:
     """Link superpixels by their borders, which vanish at ``scales``."""
-    labels, side = superpixels.ravel() + 1, np.sqrt(superpixels.size)
+    labels = superpixels.ravel() + 1
+    side = np.sqrt(superpixels.size)
     sizes = np.bincount(labels)[1:]
     sums = [np.bincount(labels, axis.ravel())[1:] for axis in np.indices(borders.shape)]
     lengths = borders.lengths() * np.sqrt(WORKING_AREA) / side

@@ -15,7 +15,8 @@ from sklearn_mgmm.tree import MGMMTree
 # A tree is fitted to this many pixels a leaf.
 _PIXELS_PER_LEAF = 85
 # The measurement variance of a position, and of the other columns, in Lab units.
-_POSITION_VARIANCE, _VALUE_VARIANCE = 0.1, 1.5
+_POSITION_VARIANCE = 0.1
+_VALUE_VARIANCE = 1.5
 # Pixels are labelled in strips of this width, which changes only the speed.
 _STRIP_WIDTH = 12
 # A superpixel grows from a marker of at least this many pixels.
@@ -25,7 +26,8 @@ _LEAST_MARKER = 9
 def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Array:
     """Fit a quick tree to position and planes, and label valid pixels from 1."""
     columns = np.array([*np.indices(valid.shape, np.float32), *planes], np.float32)
-    columns, pixels = columns.reshape(len(columns), -1), np.flatnonzero(valid)
+    columns = columns.reshape(len(columns), -1)
+    pixels = np.flatnonzero(valid)
     size = min(_PIXELS_PER_LEAF * n_leaves, len(pixels))
     sample = np.random.default_rng(seed).choice(pixels, size, replace=False)
     variances = np.full(len(columns), _VALUE_VARIANCE)

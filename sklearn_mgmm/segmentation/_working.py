@@ -56,7 +56,8 @@ def working_copy(colors: Array, valid: Array) -> tuple[Array, Array]:
     zoom = min(np.sqrt(WORKING_AREA / valid.size), _MAX_SMOOTH_ZOOM)
     method = Image.Resampling.HAMMING
     if zoom**2 * valid.size < _LEAST_AREA:
-        zoom, method = np.ceil(np.sqrt(_LEAST_AREA / valid.size)), Image.Resampling.BOX
+        zoom = np.ceil(np.sqrt(_LEAST_AREA / valid.size))
+        method = Image.Resampling.BOX
     height, width = shape = [max(round(zoom * length), 1) for length in valid.shape]
 
     coverage = resize([valid], shape, method)[0]

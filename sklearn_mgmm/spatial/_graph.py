@@ -92,12 +92,14 @@ def _link(
     resume = np.zeros(reach + 1, np.intp)
     for i in range(len(cells)):
         for gap in range(1, reach + 1):
-            wanted, j = cells[i] - gap * stride, resume[gap]
+            wanted = cells[i] - gap * stride
+            j = resume[gap]
             while cells[j] < wanted:
                 j += 1
             resume[gap] = j
             if cells[j] == wanted:
-                neighbours[0, i], neighbours[1, j] = j, i
+                neighbours[0, i] = j
+                neighbours[1, j] = i
                 gaps[0, i] = gaps[1, j] = gap
                 break
 
@@ -152,18 +154,22 @@ def _blur(
 ) -> None:
     """Run a recursive filter both ways along each axis: any radius costs the same."""
     n = len(values)
-    ahead, behind, total = scratch[0], scratch[1], scratch[2]
+    ahead = scratch[0]
+    behind = scratch[1]
+    total = scratch[2]
     # Along x the neighbour is the last pixel visited, so the sums stay in registers.
     left = right = np.float32(0)
     for i in range(n):
         j = np.uintp(n - 1 - i)
         left = (values[i] + _TINY) + decay[0, i] * left
-        ahead[i], behind[j] = left, right
+        ahead[i] = left
+        behind[j] = right
         right = decay[0, j] * (values[j] + _TINY) + decay[0, j] * right
     for i in range(n):
         total[i] = ahead[i] + behind[i]
     for d in range(1, len(decay)):
-        previous, factor = neighbours[2 * d], decay[d]
+        previous = neighbours[2 * d]
+        factor = decay[d]
         for i in range(n):
             behind[i] = 0
         for i in range(n):

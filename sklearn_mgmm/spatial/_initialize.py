@@ -268,7 +268,9 @@ def _sort_into_boxes(view: Array, n_boxes: int, order: Array, boxes: Array) -> N
             for j in range(len(view)):
                 gain = squares[box, j] - sums[box, j] ** 2 / size
                 if gain > max(best, _RESOLUTION * (size + squares[box, j])):
-                    best, parent, axis = gain, box, j
+                    best = gain
+                    parent = box
+                    axis = j
         if parent < 0:
             break
 

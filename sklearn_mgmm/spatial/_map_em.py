@@ -141,7 +141,8 @@ def edge_sums(
     proportions: Array, following: Array, prior: Prior, n_jobs: int | None
 ) -> Array:
     """Return the sums of u δ² and of ln(1 + δ² / (ν β)), each like ``prior.beta``."""
-    beta, inverse_nu = prior.beta.T.copy(), 1 / prior.nu.T.copy()
+    beta = prior.beta.T.copy()
+    inverse_nu = 1 / prior.nu.T.copy()
 
     def run(task: slice) -> Array:
         sums = np.zeros((len(following), 2, len(proportions)))
@@ -163,7 +164,8 @@ def edge_sums(
 
 def log_prior(sums: Array, n_edges: Array, prior: Prior) -> float:
     """Return the log-density of all differences, with each edge counted twice."""
-    (squares, logs), (beta, nu) = sums, prior
+    (squares, logs) = sums
+    (beta, nu) = prior
     if np.isinf(nu).all():
         return float(-np.sum(n_edges * np.log(2 * np.pi * beta) + squares / beta))
     peak = gammaln((nu + 1) / 2) - gammaln(nu / 2) - np.log(np.pi * nu * beta) / 2
@@ -173,7 +175,8 @@ def log_prior(sums: Array, n_edges: Array, prior: Prior) -> float:
 def update_prior(sums: Array, n_edges: Array, prior: Prior) -> Prior:
     """Take the M-step of β and ν within their bounds."""
     squares, logs = sums / np.maximum(n_edges, 1)
-    beta, nu = np.ascontiguousarray(np.maximum(squares, MIN_BETA)), prior.nu
+    beta = np.ascontiguousarray(np.maximum(squares, MIN_BETA))
+    nu = prior.nu
     if np.isinf(nu).all():
         return Prior(beta, nu)
     mean_u = (nu + 1 - squares / prior.beta) / nu  # as u (ν + δ² / β) = ν + 1

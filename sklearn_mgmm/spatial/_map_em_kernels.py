@@ -11,7 +11,8 @@ from sklearn_mgmm.spatial._classes import FLOOR
 TILE = 128
 _MAX_NEWTON_STEPS = 60
 # A plain 1 would turn float32 arithmetic into float64, which is half as fast.
-_ONE, _SETTLED = np.float32(1), np.float32(1e-5)
+_ONE = np.float32(1)
+_SETTLED = np.float32(1e-5)
 
 
 @kernel
@@ -30,15 +31,20 @@ def edge_sums(
     """
     other = np.empty(TILE, np.float32)
     for k in range(len(proportions)):
-        row, scale = proportions[k], inverse_nu[k] / beta[k]
+        row = proportions[k]
+        scale = inverse_nu[k] / beta[k]
         squares = logs = 0.0
         for first in range(start, stop, TILE):
-            size, own, index = min(TILE, stop - first), row[first:], following[first:]
+            size = min(TILE, stop - first)
+            own = row[first:]
+            index = following[first:]
             for i in range(size):
                 other[i] = row[index[i]]
             # The bounds on β and ν keep 32 factors from overflowing.
             for part in range(0, size, 32):
-                product, a, b = 1.0, own[part:], other[part:]
+                product = 1.0
+                a = own[part:]
+                b = other[part:]
                 for i in range(min(32, size - part)):
                     square = np.float64(a[i] - b[i]) ** 2
                     factor = 1 + scale * square
@@ -57,7 +63,10 @@ def _solve(P: Array, Q: Array, z: Array, work: Array, out: Array) -> None:
     method never overshoots from below. No root exceeds 1, which gives a lower bound
     to fall back on from above.
     """
-    m, lowest, total, slope = work[0], work[1], work[2], work[3]
+    m = work[0]
+    lowest = work[1]
+    total = work[2]
+    slope = work[3]
     for i in range(TILE):
         lowest[i] = -np.inf
     for k in range(len(P)):
@@ -70,7 +79,8 @@ def _solve(P: Array, Q: Array, z: Array, work: Array, out: Array) -> None:
         for k in range(len(P)):
             for i in range(TILE):
                 b = Q[k, i] - m[i]
-                p2, z2 = P[k, i] + P[k, i], z[k, i] + z[k, i]
+                p2 = P[k, i] + P[k, i]
+                z2 = z[k, i] + z[k, i]
                 root = np.sqrt(b * b + p2 * z2)
                 # Each sign of b has its own form that avoids cancellation.
                 above = b + root if b > 0 else z2
@@ -101,9 +111,14 @@ def update_proportions(
 ) -> None:
     """Take the exact M-step at ``pixels``, of which no two may be neighbours."""
     tables = np.empty((4, len(proportions), TILE), np.float32)
-    P, Q, z, new = tables[0], tables[1], tables[2], tables[3]
+    P = tables[0]
+    Q = tables[1]
+    z = tables[2]
+    new = tables[3]
     work = np.empty((4, TILE), np.float32)
-    m, own, other = work[0], work[1], work[2]
+    m = work[0]
+    own = work[1]
+    other = work[2]
     here = np.empty(TILE, np.uint32)
     there = np.empty((len(neighbours), TILE), np.uint32)
     for first in range(0, len(pixels), TILE):

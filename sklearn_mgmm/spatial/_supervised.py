@@ -23,7 +23,7 @@ _MARK_NATS = 5.0
 _MARK_PIXELS = 20.0
 _MARK_SPREAD = 0.3
 _MARK_REACH = 3.0  # in those units; farther marks are ignored
-_SLACK = 1.0  # A mark twice as far as the nearest will do, and is found far sooner.
+_SLACK = 0.5  # A mark that is farther by this share will do, and is found sooner.
 # A pixel this near to a mark, in those units, is the mark, and certain of its class.
 _SAME = 0.03
 _CERTAIN_NATS = 40.0

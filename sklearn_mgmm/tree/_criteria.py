@@ -60,7 +60,8 @@ def leaf_charges(
     groups: Groups, scores: Scores, prior: Prior, total: float, settings: Settings
 ) -> Array:
     """Return what the objective charges for each leaf, in nats."""
-    counts, d = groups.counts, len(prior.scale)
+    counts = groups.counts
+    d = len(prior.scale)
     log_shares = np.log(counts / total)
     if settings.criterion == "aic":
         entries = d if prior.family.diagonal_components else d * (d + 1) / 2

@@ -111,7 +111,8 @@ def _sample_chunk(
     rate: float, chunk: Array, weights: Array, seed: tuple[int, int]
 ) -> tuple[Array, Array, Array]:
     """Return a random share of a chunk's rows, their weights, and its column limits."""
-    rows, weights = check_chunk(chunk)[weights > 0], weights[weights > 0]
+    rows = check_chunk(chunk)[weights > 0]
+    weights = weights[weights > 0]
     limits = (
         np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)]) if len(rows) else rows
     )

@@ -290,7 +290,8 @@ class MGMMTree(DensityMixin, Versioned):
         self._validate_params()
         summary = getattr(self, "_summary", None)
         rows = check_in_memory(self, X, reset=summary is None)
-        weights, settings = check_weights(sample_weight, len(rows)), self._settings()
+        weights = check_weights(sample_weight, len(rows))
+        settings = self._settings()
         fit = _stream.update(summary, rows, weights, settings)
         if summary is not None:
             fit = _stream.keep_numbers(fit, self._leaves())
@@ -581,7 +582,8 @@ class MGMMTree(DensityMixin, Versioned):
         >>> MGMMTree(random_state=0).fit(load_iris().data).marginal([2]).n_features_in_
         1
         """
-        keep, names = self._indices(columns, "columns"), self._names()
+        keep = self._indices(columns, "columns")
+        names = self._names()
         return self._derive(
             with_leaves(self.tree_, self._leaves().marginal(keep)),
             self.constant_columns_[keep],
@@ -778,11 +780,13 @@ class MGMMTree(DensityMixin, Versioned):
 
     def _set_fit(self, fit: Fit) -> None:
         self.__dict__.pop("labels_", None)
-        self.tree_, self._summary = fit.tree, fit.summary
+        self.tree_ = fit.tree
+        self._summary = fit.summary
         self.n_components_ = len(fit.tree.leaves)
         leaves = node_gaussians(fit.tree, fit.tree.leaves)
         self.weights_, self.means_, self.covariances_ = leaves
-        self.constant_columns_, self.measurement_variance_ = fit.constant, fit.variance
+        self.constant_columns_ = fit.constant
+        self.measurement_variance_ = fit.variance
         self.covariance_type_ = fit.covariance_type
         self.degrees_of_freedom_prior_ = fit.prior_dof
         self.outlier_weight_ = fit.outlier_weight
@@ -855,7 +859,8 @@ class MGMMTree(DensityMixin, Versioned):
         return float((scores * weights).sum()), float(weights.sum())
 
     def _n_parameters(self) -> int:
-        k, d = self.n_components_, int((~self.constant_columns_).sum())
+        k = self.n_components_
+        d = int((~self.constant_columns_).sum())
         entries = d if self.covariance_type_ == "diag" else d * (d + 1) // 2
         tied = self.covariance_type_ == "tied" or np.isinf(
             self.degrees_of_freedom_prior_
@@ -872,10 +877,8 @@ class MGMMTree(DensityMixin, Versioned):
     def _inputs_and_targets(
         self, inputs: ArrayLike, targets: ArrayLike
     ) -> tuple[Array, Array]:
-        known, wanted = (
-            self._indices(inputs, "inputs"),
-            self._indices(targets, "targets"),
-        )
+        known = self._indices(inputs, "inputs")
+        wanted = self._indices(targets, "targets")
         if np.isin(known, wanted).any():
             raise ValueError(f"inputs {inputs!r} and targets {targets!r} overlap.")
         return known, wanted

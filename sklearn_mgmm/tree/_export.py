@@ -12,7 +12,8 @@ def tree_text(
 ) -> str:
     """Describe each node on one line, indented by its depth."""
     labels = {node: label for label, node in enumerate(tree.leaves)}
-    lines, stack = [], [0]
+    lines = []
+    stack = [0]
     while stack:
         node = stack.pop()
         mean = ", ".join(

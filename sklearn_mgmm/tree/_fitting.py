@@ -67,9 +67,11 @@ def prepare(
 
     If the rows are a sample, ``extent`` is the range of each column in the whole table.
     """
-    used, inverse = weights > 0, np.zeros(len(X), np.intp)
+    used = weights > 0
+    inverse = np.zeros(len(X), np.intp)
     if not used.all():
-        X, weights = X[used], weights[used]
+        X = X[used]
+        weights = weights[used]
     rows, weights, inverse[used], own_extent = distinct_rows(X, weights)
     extent = own_extent if extent is None else extent
     if len(empty := np.flatnonzero(np.isnan(extent))):

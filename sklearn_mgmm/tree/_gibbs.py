@@ -27,8 +27,10 @@ _GOLDEN = 0.6180339887498949
 @kernel
 def _tiles(Z: Array, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Return the rows as tiles, their weights (0 for padding), and their statistics."""
-    n_tiles, size = -(-len(rows) // TILE), Z.shape[1] + 1
-    tiles, masses = np.empty((n_tiles, size, TILE)), np.empty((n_tiles, TILE))
+    n_tiles = -(-len(rows) // TILE)
+    size = Z.shape[1] + 1
+    tiles = np.empty((n_tiles, size, TILE))
+    masses = np.empty((n_tiles, TILE))
     total = np.zeros((size, size))
     for t in range(n_tiles):
         for i in range(TILE):
@@ -45,7 +47,8 @@ def _tiles(Z: Array, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
 def _chain_sample(rows: Array, weights: Array, count: float, phase: float) -> Array:
     """Draw rows at even steps along their cumulative weight."""
     sample = np.empty(int(min(max(count, 2.0), CHAIN_ROWS)), np.intp)
-    at, reached = 0, weights[0]
+    at = 0
+    reached = weights[0]
     for i in range(len(sample)):
         while reached <= (i + phase) * count / len(sample) and at + 1 < len(rows):
             at += 1
@@ -80,7 +83,8 @@ def _class_form(
     point estimate. The density is averaged over the measurement error.
     """
     prior, noise, root, row = model
-    size, count = len(form), max(statistics[0, 0], 0.0)
+    size = len(form)
+    count = max(statistics[0, 0], 0.0)
     _posterior(statistics, prior, noise, root)
     _clear(form)
     constant = np.log(rng.standard_gamma(count + 1) if draw else count + 1)
@@ -129,10 +133,12 @@ def _evaluate(tile: Array, form: Array, work: Array, out: Array) -> None:
         for i in range(TILE):
             work[i] = form[a, 0]
         for b in range(1, a - 1, 2):
-            p, q = form[a, b], form[a, b + 1]
+            p = form[a, b]
+            q = form[a, b + 1]
             for i in range(TILE):
                 work[i] += p * tile[b, i] + q * tile[b + 1, i]
-        p, q = form[a, a], form[a, a - 1] if a % 2 == 0 else 0.0
+        p = form[a, a]
+        q = form[a, a - 1] if a % 2 == 0 else 0.0
         for i in range(TILE):
             out[i] += tile[a, i] * (work[i] + p * tile[a, i] + q * tile[a - 1, i])
 
@@ -183,7 +189,8 @@ def _soften(
         _evaluate(tiles[t], forms[0], work[0], odds)
         for i in range(TILE):
             ratio = exp_negative(-abs(odds[i]))
-            rarer, excess = ratio / (1 + ratio), log1p_unit(ratio)
+            rarer = ratio / (1 + ratio)
+            excess = log1p_unit(ratio)
             fit += masses[t, i] * (max(odds[i], 0.0) + excess)
             entropy += masses[t, i] * (rarer * abs(odds[i]) + excess)
             shares[t, i] = 1 - rarer if odds[i] > 0 else rarer
@@ -205,19 +212,26 @@ def _most_bimodal(data: tuple[Array, Array, Array], noise: Array) -> int:
     measurement error is added, or any 0/1 column would win.
     """
     tiles, masses, total = data
-    best, lowest = 1, np.inf
+    best = 1
+    lowest = np.inf
     for j in range(1, len(total)):
-        mean, m2, m3, m4 = total[j, 0] / total[0, 0], 0.0, 0.0, 0.0
+        mean = total[j, 0] / total[0, 0]
+        m2 = 0.0
+        m3 = 0.0
+        m4 = 0.0
         for t in range(len(tiles)):
             for i in range(TILE):
                 x = tiles[t, j, i] - mean
                 term = masses[t, i] * x * x
-                m2, m3, m4 = m2 + term, m3 + term * x, m4 + term * x * x
+                m2 = m2 + term
+                m3 = m3 + term * x
+                m4 = m4 + term * x * x
         blur = noise[j] * total[0, 0]
         m2, m4 = m2 + blur, m4 + noise[j] * (6 * m2 + 3 * blur)
         score = (m4 * m2 - m3 * m3) / (m2 * m2 * m2)
         if m2 > 2 * blur and score < lowest:
-            best, lowest = j, score
+            best = j
+            lowest = score
     return best
 
 
@@ -238,7 +252,8 @@ def _start(
     the core and the rim (by ``own``, the node's form), then across random directions.
     """
     size = len(form)
-    direction, image = work[0], work[1]
+    direction = work[0]
+    image = work[1]
     for a in range(size):
         direction[a] = 0.0
     _clear(form)
@@ -304,14 +319,16 @@ def find_split(
     """
     node = _tiles(Z, rows, weights)
     total = node[2]
-    size, count = len(total), total[0, 0]
+    size = len(total)
+    count = total[0, 0]
     sample = _chain_sample(rows, weights, count, rng.random())
     unit = np.empty(len(sample))
     for i in range(len(unit)):
         unit[i] = 1.0
     chain = _tiles(Z, sample, unit)
 
-    prior, padded = np.zeros((size, size)), np.zeros(size)
+    prior = np.zeros((size, size))
+    padded = np.zeros(size)
     for a in range(size):
         for b in range(a + 1):
             prior[a, b] = total[a, b] / count
@@ -319,11 +336,15 @@ def find_split(
         prior[a, a] += padded[a]
     model = (prior, padded, np.zeros((size, size)), np.zeros(size))
     # Literals would each compile their own copy of a routine.
-    sampled, estimated = np.bool_(True), np.bool_(False)
-    pair, best = np.zeros((2, size, size)), np.zeros((2, size, size))
-    forms, unsplit = np.zeros((2, size, size)), np.zeros((2, size, size))
+    sampled = np.bool_(True)
+    estimated = np.bool_(False)
+    pair = np.zeros((2, size, size))
+    best = np.zeros((2, size, size))
+    forms = np.zeros((2, size, size))
+    unsplit = np.zeros((2, size, size))
     shares = np.empty((len(node[0]) + CHAIN_ROWS // TILE, TILE))
-    work, zeros = np.empty((2, max(TILE, size))), np.zeros(CHAIN_ROWS)
+    work = np.empty((2, max(TILE, size)))
+    zeros = np.zeros(CHAIN_ROWS)
     _complete(total, pair)
     _odds_form(pair, model, rng, estimated, unsplit)
     own = unsplit[1]  # The form of a class that has all the rows.
@@ -355,7 +376,8 @@ def find_split(
         for b in range(a + 1):
             enough += own[a, b] * total[a, b]
     n_passes = max(min(_MAX_PASSES, _MAX_WORK // (len(rows) * size * size)), 1)
-    previous, entropy = -np.inf, 0.0
+    previous = -np.inf
+    entropy = 0.0
     for step in range(n_passes):
         _odds_form(best, model, rng, estimated, forms)
         offset = np.log((best[0, 0, 0] + best[1, 0, 0] + 2) / (count + 1))
@@ -366,9 +388,11 @@ def find_split(
         previous = fit
 
     # Golden-ratio steps spread the draws evenly.
-    first, phase = np.empty(len(rows)), rng.random()
+    first = np.empty(len(rows))
+    phase = rng.random()
     for i in range(len(rows)):
-        copies, u = np.ceil(weights[i]) if draw else 1.0, phase + i * _GOLDEN
+        copies = np.ceil(weights[i]) if draw else 1.0
+        u = phase + i * _GOLDEN
         u = u - np.floor(u) if draw else 0.5
         taken = np.floor(copies * shares[i // TILE, i % TILE] + u)
         first[i] = weights[i] if taken >= copies else taken * (weights[i] / copies)

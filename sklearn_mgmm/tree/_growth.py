@@ -64,7 +64,9 @@ def grow(
     Gaussian, so that it splits no further. With ``crisp`` they go to the more probable
     child. That cuts tails off, but gives more compact leaves under a tight limit.
     """
-    Z, least, most = readonly(Z), settings.least_leaves, settings.most_leaves
+    Z = readonly(Z)
+    least = settings.least_leaves
+    most = settings.most_leaves
     logistic = np.random.default_rng(settings.seed).logistic(size=32 * CHAIN_ROWS)
     roots = [_Node(len(groups) + i, g, weights[g]) for i, g in enumerate(groups)]
 
@@ -88,7 +90,8 @@ def grow(
         settled = n_leaves - 1 - len(batch) // 2
         batch = batch[: 2 * max((most - settled + 1) // 2, 1)]
 
-    nodes, made = [*roots, *(c for node in splits for c in node.children)], set(splits)
+    nodes = [*roots, *(c for node in splits for c in node.children)]
+    made = set(splits)
     leaves = [node for node in nodes if node not in made]
     labels = np.zeros(len(Z), np.intp)
     for label, leaf in enumerate(leaves):
@@ -124,7 +127,9 @@ def _try_splits(
         depth = node.path.bit_length() - 1
         if len(node.rows) < 2 or (not settings.refine and depth == settings.max_depth):
             return None
-        table, rows, errors = Z, node.rows, noise
+        table = Z
+        rows = node.rows
+        errors = noise
         if projected:
             table, errors = _project(Z[rows], noise)
             rows = np.arange(len(rows))
@@ -168,7 +173,8 @@ def _try_splits(
             settings.criterion,
         )
         for node, gain, cost in zip(nodes, *scores, strict=True):
-            node.gain, node.cost = float(gain), float(cost)
+            node.gain = float(gain)
+            node.cost = float(cost)
 
 
 def _project(rows: Array, noise: Array) -> tuple[Array, Array]:

@@ -26,7 +26,8 @@ def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch
     )
     children = np.vstack([number[merges[::-1]], np.full((n_leaves, 2), LEAF)])
     totals = np.zeros((len(number), 2))
-    totals[:n_leaves, 0], totals[:n_leaves, 1] = costs, 1
+    totals[:n_leaves, 0] = costs
+    totals[:n_leaves, 1] = 1
     for step, pair in enumerate(merges):
         totals[n_leaves + step] = totals[pair].sum(axis=0)
     cost = np.empty(len(number))
@@ -62,7 +63,8 @@ def _pair_entropies(first: Gaussians, second: Gaussians) -> Array:
 def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
     """Return the merges, in SciPy's numbering: merge i makes node ``n_leaves + i``."""
     n_leaves, n_features = leaves.means.shape
-    statistics, costs = to_statistics(leaves), np.full((n_leaves, n_leaves), np.inf)
+    statistics = to_statistics(leaves)
+    costs = np.full((n_leaves, n_leaves), np.inf)
 
     def compare(first: Array, second: Array) -> None:
         pairs = np.column_stack([first, second])
@@ -70,7 +72,8 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
         costs[first, second] = costs[second, first] = found
 
     compare(*np.triu_indices(n_leaves, 1))
-    nodes, nearest = np.arange(n_leaves), costs.argmin(axis=1)
+    nodes = np.arange(n_leaves)
+    nearest = costs.argmin(axis=1)
     # A subtree of height h fills 2**h places at the deepest level (Kraft's inequality).
     widths = [1] * n_leaves
     merges: list[Array] = []
@@ -84,7 +87,8 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
         if (waste := abs(widths[a] - widths[b])) <= spare:
             spare -= waste
             merges.append(nodes[[a, b]])
-            nodes[a], nodes[b] = n_leaves + len(merges) - 1, LEAF
+            nodes[a] = n_leaves + len(merges) - 1
+            nodes[b] = LEAF
             widths[a] = 2 * max(widths[a], widths[b])
             statistics[a] += statistics[b]
             costs[b] = costs[:, b] = np.inf

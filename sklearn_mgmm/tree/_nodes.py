@@ -28,7 +28,8 @@ def best_first(
     """
     heap = sorted((-margin(root), -i, root) for i, root in enumerate(roots))
     while len(heap) < most and heap[0][0] < (np.inf if len(heap) < least else 0):
-        n_leaves, node = len(heap), heapq.heappop(heap)[2]
+        n_leaves = len(heap)
+        node = heapq.heappop(heap)[2]
         yield node
         for side, child in enumerate(children(node)):
             heapq.heappush(heap, (-margin(child), 2 * n_leaves + side, child))
@@ -40,11 +41,13 @@ def build_tree(children: Array, gain: Array, cost: Array, leaves: Gaussians) -> 
     ``children`` has shape (n_nodes, 2), and ``leaves`` is in order of node number.
     """
     is_leaf = children[:, 0] == LEAF
-    parent, depth = np.full(len(children), LEAF), np.zeros(len(children), np.intp)
+    parent = np.full(len(children), LEAF)
+    depth = np.zeros(len(children), np.intp)
     levels = [np.flatnonzero(~is_leaf[:1])]
     while len(levels[-1]):
         below = children[levels[-1]]
-        parent[below], depth[below] = levels[-1][:, None], len(levels)
+        parent[below] = levels[-1][:, None]
+        depth[below] = len(levels)
         levels.append(below[~is_leaf[below]])
 
     # Each ancestor starts as a copy of some leaf, and is overwritten from below.

@@ -22,7 +22,9 @@ def _limits(X: Array) -> Array:
     limits = np.full((2, X.shape[1]), np.nan)
     for i in range(len(X)):
         for j in range(X.shape[1]):
-            x, low, high = X[i, j], limits[0, j], limits[1, j]
+            x = X[i, j]
+            low = limits[0, j]
+            high = limits[1, j]
             limits[0, j] = x if x < low or np.isnan(low) else low
             limits[1, j] = x if x > high or np.isnan(high) else high
     return limits
@@ -46,13 +48,15 @@ def distinct_rows(X: Array, weights: Array) -> DistinctRows:
     extent = column_extent(low, high)
     keys = _project(X, low, oblique_direction(extent))
     order = np.argsort(keys)
-    values, keys = X.take(order, axis=0), keys[order]
+    values = X.take(order, axis=0)
+    keys = keys[order]
     tied = np.flatnonzero(keys[1:] == keys[:-1]) + 1
     if _differ(
         values[tied], values[tied - 1]
     ).any():  # An outlier has swamped the keys.
         again = np.lexsort((*values.T, keys))
-        order, values = order[again], values[again]
+        order = order[again]
+        values = values[again]
     is_new = np.ones(len(X), bool)
     is_new[tied] = _differ(values[tied], values[tied - 1])
     inverse = np.empty(len(X), np.intp)

@@ -61,7 +61,8 @@ def read_settings(
         name: value.item() if isinstance(value, np.generic) else value
         for name, value in parameters.items()
     }
-    exact, limit = given["n_components"], given.pop("max_leaf_nodes")
+    exact = given["n_components"]
+    limit = given.pop("max_leaf_nodes")
     del given["backoff"]
     if exact and given["refine"] and given["split_penalty"] != 1:
         raise ValueError(

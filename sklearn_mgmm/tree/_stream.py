@@ -51,7 +51,8 @@ def update(summary: Bunch | None, X: Array, weights: Array, settings: Settings) 
 def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit:
     """Add the leaves of the new rows to the old ones, and prune them together."""
     prepared = _prepare(summary, X, weights, settings)
-    table, columns = prepared.table, prepared.columns
+    table = prepared.table
+    columns = prepared.columns
     keep = columns.varying
     counts = summary.counts * summary.unit / prepared.unit
     old = Gaussians(counts, summary.means - columns.center, summary.covariances)
@@ -114,7 +115,8 @@ def keep_numbers(fit: Fit, before: Gaussians) -> Fit:
     """Number the leaves so that as many rows as possible keep their label."""
     varying = np.flatnonzero(~fit.constant)
     after = node_gaussians(fit.tree, fit.tree.leaves).marginal(varying)
-    n_leaves, n_kept = len(after.weights), min(len(after.weights), len(before.weights))
+    n_leaves = len(after.weights)
+    n_kept = min(len(after.weights), len(before.weights))
     # Where the centre of each old leaf now goes. The labels must stay below n_leaves.
     joint = np.empty((n_leaves, n_kept))
     log_densities(before.means[:n_kept, varying], after, joint, None)
