@@ -79,9 +79,7 @@ def routine(function: _Function) -> _Function:
 
     It needs no Python wrapper and no reference counting, so it compiles faster.
     """
-    return cast(
-        _Function, numba.njit(**_ROUTINE_OPTIONS, no_cpython_wrapper=True)(function)
-    )
+    return cast(_Function, register_jitable(**_ROUTINE_OPTIONS)(function))
 
 
 def inlined(function: _Function) -> _Function:

@@ -83,9 +83,11 @@ def describe_columns(
         # With step² / 12, even levels score the same apart as together. A little less
         # keeps apart the few exact levels of a table that holds nothing else.
         keys = np.nan_to_num(survey - center) @ oblique_direction(extent)
-        if (n_levels := len(np.unique(keys))) <= FEW_LEVELS:
+        n_levels = len(np.unique(keys))
+        if n_levels <= FEW_LEVELS:
             variance *= 1 - 1 / n_levels
-    elif (huge := (np.sqrt(variance) / MAX_SPREAD > scale) & (scale > 0)).any():
+    huge = (np.sqrt(variance) / MAX_SPREAD > scale) & (scale > 0)
+    if huge.any():
         raise ValueError(
             f"The measurement_variance of column {np.argmax(huge)} is out of all "
             "proportion to its values. Give it in the column's units."

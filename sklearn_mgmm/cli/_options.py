@@ -16,7 +16,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser, command = _parsers()
     # Images may follow an option, which argparse does not allow in a subcommand.
     options, rest = parser.parse_known_args(argv)
-    if unknown := [word for word in rest if word.startswith("-")]:
+    unknown = [word for word in rest if word.startswith("-")]
+    if unknown:
         command.error(f"unrecognized arguments: {' '.join(unknown)}")
     options.images += map(Path, rest)
     if options.example:

@@ -200,7 +200,8 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
         return self._read(X, split)
 
     def _choose_alpha(self, X: Any, fitted: bool | None) -> bool | None:
-        if isinstance(alpha := check_alpha(self.alpha), bool):
+        alpha = check_alpha(self.alpha)
+        if isinstance(alpha, bool):
             return alpha
         if self.color == "raw":
             return False

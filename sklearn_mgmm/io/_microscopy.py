@@ -37,7 +37,8 @@ def describe_microscopy(
     channels: tuple[str, ...] = ()
     interval = imagej.get("finterval")
     time_unit = str(imagej.get("tunit", "sec"))
-    if (pixels := parse_xml(tiff.ome_metadata).find(".//{*}Pixels")) is not None:
+    pixels = parse_xml(tiff.ome_metadata).find(".//{*}Pixels")
+    if pixels is not None:
         lengths = _from_ome(pixels) or lengths[:2]
         channels = tuple(c.get("Name", "") for c in pixels.iterfind("{*}Channel"))
         interval = pixels.get("TimeIncrement")

@@ -45,7 +45,7 @@ def label_whole(steps: list[Any], image: Any) -> Array:
     (valid,) = steps[0].pixel_masks([image])
     if not valid.any():
         return np.full(valid.shape, -1)
-    (table, names) = steps[0]._table([image])
+    table, names = steps[0]._table([image])
     model = steps[-1]
     # To a model of one plane, each plane of a volume is an image with its own exposure.
     if hasattr(model, "adapt") and len(model.coords_) >= sum(np.array(valid.shape) > 1):

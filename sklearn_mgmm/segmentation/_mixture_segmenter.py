@@ -242,7 +242,8 @@ class MixtureSegmenter(Segmenter):
             first._images(X)
             return list(X)
         samples = as_list(X)
-        if in_memory := [sample for sample in samples if not is_lazy(sample)]:
+        in_memory = [sample for sample in samples if not is_lazy(sample)]
+        if in_memory:
             first._images(in_memory)
         return samples
 
@@ -253,7 +254,8 @@ class MixtureSegmenter(Segmenter):
         found = np.empty(0, np.intp)
         if valid.any():
             fitted, rows, options = _prepare(steps, [sample], [seeds])
-            if hasattr(model := fitted[-1], "fit_predict"):
+            model = fitted[-1]
+            if hasattr(model, "fit_predict"):
                 found = model.fit_predict(rows, **options)
             else:
                 found = model.fit(rows, **options).predict(rows)

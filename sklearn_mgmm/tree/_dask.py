@@ -90,7 +90,9 @@ def each_chunk(
         weights = da.ones(len(X), chunks=X.chunks[:1])
     elif not is_dask(sample_weight):
         weights = da.from_array(check_weights(sample_weight, len(X)), X.chunks[:1])
-    elif (weights := _as_array(sample_weight)).shape != (len(X),):
+    else:
+        weights = _as_array(sample_weight)
+    if weights.shape != (len(X),):
         raise ValueError(
             f"sample_weight has shape {weights.shape}, but X has {len(X)} rows."
         )

@@ -544,7 +544,8 @@ class MGMMTree(DensityMixin, Versioned):
             if value is not None:
                 limits[name] = check_scalar(value, name, kind, min_val=least)
         for name in limits.keys() - {"split_penalty"}:  # A cut cannot lift a limit.
-            if (fitted := getattr(self, name)) is not None:
+            fitted = getattr(self, name)
+            if fitted is not None:
                 limits[name] = min(limits[name], fitted)
         penalty = limits.get("split_penalty", self.split_penalty)
         if not np.isfinite(penalty):

@@ -74,7 +74,8 @@ def prepare(
         weights = weights[used]
     rows, weights, inverse[used], own_extent = distinct_rows(X, weights)
     extent = own_extent if extent is None else extent
-    if len(empty := np.flatnonzero(np.isnan(extent))):
+    empty = np.flatnonzero(np.isnan(extent))
+    if len(empty):
         name = empty[0] if settings.names is None else repr(settings.names[empty[0]])
         raise ValueError(f"Column {name} of X has no values, only NaN. Drop it.")
     variance = settings.measurement_variance

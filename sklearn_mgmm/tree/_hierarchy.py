@@ -84,7 +84,8 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
         a = costs[np.arange(n_leaves), nearest].argmin()
         b = nearest[a]
         costs[a, b] = costs[b, a] = np.inf
-        if (waste := abs(widths[a] - widths[b])) <= spare:
+        waste = abs(widths[a] - widths[b])
+        if waste <= spare:
             spare -= waste
             merges.append(nodes[[a, b]])
             nodes[a] = n_leaves + len(merges) - 1
