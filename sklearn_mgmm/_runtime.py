@@ -77,9 +77,14 @@ def kernel(function: _Function) -> _Function:
 def routine(function: _Function) -> _Function:
     """Mark a function that only kernels call, and that makes and returns no array.
 
-    It needs no Python wrapper and no reference counting, so it compiles faster.
+    It needs no Python wrapper and no reference counting, so it compiles faster. Unlike
+    with ``register_jitable``, it compiles once for all its callers. Called from Python,
+    it runs uncompiled.
     """
-    return cast(_Function, register_jitable(**_ROUTINE_OPTIONS)(function))
+    compiled = numba.njit(**_ROUTINE_OPTIONS, no_cpython_wrapper=True)(function)
+    vars(function)["_numba_type_"] = numba.typeof(compiled)
+    vars(function)["compiled"] = compiled  # The type holds only a weak reference.
+    return function
 
 
 def inlined(function: _Function) -> _Function:

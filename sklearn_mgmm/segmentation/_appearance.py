@@ -39,6 +39,10 @@ _VARIANCES = {
     "skew": 0.3,
     "angle": 1.3,
 }
+# A drawing has no shading to allow for. The colours' variances fall to this share as
+# the mean roughness falls below _CLEAN_ROUGHNESS, far less than a photograph has.
+_CLEAN_SHARE = 0.01
+_CLEAN_ROUGHNESS = 0.01
 # An edge's gradient is divided by this power of the gradient around it.
 _SUPPRESSION = 0.6
 
@@ -52,6 +56,7 @@ class Measures(NamedTuple):
     variances: Array  # (c + 6,), the measurement variance of each appearance feature
     texture: Array  # (3, H / 2, W / 2): roughness, and two planes of orientation
     texture_edges: Array  # (1, H / 2, W / 2)
+    cleanness: float  # near 1 in a drawing, and 0 in a photograph
 
 
 def measure(planes: Array) -> Measures:
@@ -86,6 +91,8 @@ def measure(planes: Array) -> Measures:
     }
     appearance = np.array([plane for group in features.values() for plane in group])
     variances = np.array([_VARIANCES[key] for key in features for _ in features[key]])
+    cleanness = float(np.exp(-roughness.mean() / _CLEAN_ROUGHNESS))
+    variances[: len(colors)] *= 1 - (1 - _CLEAN_SHARE) * cleanness
 
     gradient = np.sqrt(squares[0] + chroma_squares)
     # The gradient of the logarithm, added in, keeps the edges that lie in shadow.
@@ -108,6 +115,7 @@ def measure(planes: Array) -> Measures:
         variances,
         texture,
         texture_edges,
+        cleanness,
     )
 
 

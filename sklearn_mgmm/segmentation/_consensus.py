@@ -39,12 +39,10 @@ from sklearn_mgmm.tree._rows import spread_sample
 
 # The leaves of each tree. The first draws the borders; the others see the image halved.
 _N_LEAVES = (120, 60, 60, 60)
-# The colours' variances allow for shading. They shrink if the lower quartile of the
-# steps between superpixels is under this, in Lab units, but not below this share.
-_SHADING_STEP = 0.5
-_LEAST_SHADING = 0.01
-# Slivers along edges then stand out more, so the weight against specks rises by this.
-_FLAT_SPECK = 3.0
+# Among flat tones, slivers along edges stand out, so the weight against specks rises by
+# this much. Tones are flat if most steps between superpixels are under this, in Lab.
+_FLAT_SPECK = 2.5
+_FLAT_STEP = 0.5
 # The trees see this many components of the user's features, of this size in Lab units.
 _N_TREE_FEATURES = 3
 _FEATURE_UNIT = 10.0
@@ -130,7 +128,9 @@ def _build_graphs(
     def draw_finely() -> Array:
         roughness = measures.texture[0]
         columns = [*measures.colors, *resize([roughness, *leading], seen.shape)]
-        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed)
+        # In a drawing, a split across the principal axis can leave two tones in a leaf.
+        n_init = 1 + round(measures.cleanness)
+        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed, n_init)
         # These superpixels grow in the original image, which places borders exactly.
         zoom = float(np.sqrt(valid.size / seen.size))
         window = 2 * int(zoom / 2) + 1
@@ -148,23 +148,21 @@ def _build_graphs(
     maps = thread_map(draw, range(len(_N_LEAVES)), n_jobs)
     area = min(WORKING_AREA, _MOST_PER_PIXEL * valid.size)
     graphs = thread_map(partial(_describe, measures, features, area), maps, n_jobs)
-    shading = _shading(graphs[0])
-    measures.variances[: len(measures.colors)] *= shading  # The graphs share these.
-    speck = _WEIGHTS.speck + _FLAT_SPECK * (1 - shading)
+    speck = _WEIGHTS.speck + _FLAT_SPECK * _flatness(graphs[0])
     return maps, graphs, _WEIGHTS._replace(speck=speck)
 
 
-def _shading(graph: RegionGraph) -> float:
-    """Return how much shading there is: 1 in a photograph, and little in flat tones.
+def _flatness(graph: RegionGraph) -> float:
+    """Return 0 for a photograph, and up to 1 for flat tones, however noisy.
 
     Most borders of superpixels lie within an object, so their steps show it.
     """
     if not len(graph.pairs):
-        return 1.0
+        return 0.0
     colors = graph.statistics[:, 0, 1 : 1 + graph.n_colors] / graph.statistics[:, 0, :1]
     steps = np.linalg.norm(np.subtract(*colors[graph.pairs.T]), axis=1)
     typical = np.quantile(steps[spread_sample(graph.lengths, len(steps))], 0.25)
-    return float(np.clip((typical / _SHADING_STEP) ** 2, _LEAST_SHADING, 1))
+    return float(max(1 - (typical / _FLAT_STEP) ** 2, 0))
 
 
 def _describe(

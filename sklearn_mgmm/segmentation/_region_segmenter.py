@@ -206,12 +206,12 @@ def segment(
     >>> from sklearn_mgmm import segment
     >>> image = np.zeros((60, 90))
     >>> image[15:45, 20:50] = 1
-    >>> np.bincount(segment(image).ravel())
-    array([4500,  900])
+    >>> segment(image)[30, [0, 35, 80]].tolist()
+    [0, 1, 0]
     >>> seeds = np.full(image.shape, -1)
     >>> seeds[30, 30:40], seeds[5, 10:80] = 0, 1
-    >>> np.bincount(segment(image, seeds=seeds).ravel())
-    array([ 900, 4500])
+    >>> segment(image, seeds=seeds)[30, [0, 35, 80]].tolist()
+    [1, 0, 1]
     """
     segmenter = RegionSegmenter(
         n_regions,

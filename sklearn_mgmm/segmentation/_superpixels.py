@@ -23,7 +23,9 @@ _STRIP_WIDTH = 12
 _LEAST_MARKER = 9
 
 
-def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Array:
+def leaf_map(
+    planes: list[Array], valid: Array, n_leaves: int, seed: int, n_init: int = 1
+) -> Array:
     """Fit a quick tree to position and planes, and label valid pixels from 1."""
     columns = np.array([*np.indices(valid.shape, np.float32), *planes], np.float32)
     columns = columns.reshape(len(columns), -1)
@@ -37,7 +39,7 @@ def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Arr
         max_leaf_nodes=max(size // _PIXELS_PER_LEAF, 2),
         refine=False,
         measurement_variance=variances,
-        n_init=1,
+        n_init=n_init,
         n_sweeps=2,
         random_state=seed,
     )

@@ -237,7 +237,8 @@ class Refiner:
         current = mixture._replace(statistics=statistics, squares=squares)
         by_merging, by_deleting = self._gains(current, partners, step)
         by_deleting[held] = -np.inf
-        gains = np.maximum(by_merging, by_deleting[:, None])
+        # Rounding errors must not choose which leaf of a pair joins the other.
+        gains = np.maximum(by_merging, by_deleting[:, None]).round(4)
 
         alive = np.ones(mixture.n_leaves, bool)
         free = np.ones(mixture.n_leaves, bool)
