@@ -41,7 +41,7 @@ from sklearn_mgmm.tree._rows import spread_sample
 _N_LEAVES = (120, 60, 60, 60)
 # Among flat tones, slivers along edges stand out, so the weight against specks rises by
 # this much. Tones are flat if most steps between superpixels are under this, in Lab.
-_FLAT_SPECK = 2.5
+_FLAT_SPECK = 2.0
 _FLAT_STEP = 0.5
 # The trees see this many components of the user's features, of this size in Lab units.
 _N_TREE_FEATURES = 3
