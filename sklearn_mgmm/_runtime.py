@@ -81,7 +81,8 @@ def routine(function: _Function) -> _Function:
     with ``register_jitable``, it compiles once for all its callers. Called from Python,
     it runs uncompiled.
     """
-    compiled = numba.njit(**_ROUTINE_OPTIONS, no_cpython_wrapper=True)(function)
+    options = {**_ROUTINE_OPTIONS, "no_cpython_wrapper": True}
+    compiled = numba.njit(**options)(function)
     vars(function)["_numba_type_"] = numba.typeof(compiled)
     vars(function)["compiled"] = compiled  # The type holds only a weak reference.
     return function

@@ -105,5 +105,5 @@ def _same_place(file: ImageFile, source: ImageFile) -> bool:
         return True
     # Programs that know no place write the identity. It is a true place only if it
     # covers the image, as after the axes were flipped.
-    is_identity = np.array_equal(ours, _IDENTITIES.get(file.axes))
+    is_identity = np.array_equal(ours, _IDENTITIES.get(file.axes, []))
     return is_identity and abs(np.sort(found) - np.sort(expected)).max() > _SLACK

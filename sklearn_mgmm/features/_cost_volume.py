@@ -4,6 +4,8 @@ The filter is the guided filter (Rhemann, Hosni, Bleyer, Rother and Gelautz 2011
 linear fits are made on blocks of pixels, which is faster (He and Sun 2015).
 """
 
+from functools import reduce
+
 import numpy as np
 from scipy import ndimage
 
@@ -79,9 +81,8 @@ def _signals(image: Array, valid: Array) -> Array:
 
 def _block_means(planes: Array) -> Array:
     corners = np.ndindex(_BLOCK, _BLOCK)
-    return sum(planes[..., i::_BLOCK, j::_BLOCK] for i, j in corners) / np.float32(
-        _BLOCK**2
-    )
+    parts = [planes[..., i::_BLOCK, j::_BLOCK] for i, j in corners]
+    return reduce(np.add, parts) / np.float32(len(parts))
 
 
 @kernel
