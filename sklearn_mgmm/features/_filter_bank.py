@@ -5,6 +5,7 @@ from itertools import combinations_with_replacement
 from math import ceil
 
 import numpy as np
+from scipy import ndimage
 
 from sklearn_mgmm._image._filters import TRUNCATE, masked_blur, masked_derivative
 from sklearn_mgmm._runtime import Array
@@ -38,6 +39,14 @@ def filter_reach(n_axes: int) -> int:
 
 def filter_planes(colors: Array, lightness: Array, valid: Array) -> Iterator[Array]:
     """Yield the blurred channels of ``colors``, then the filters of ``lightness``."""
+    # The mask of a scan often fills only a small part of its box.
+    (box,) = ndimage.find_objects(valid.astype(np.uint8))
+    padding = [(s.start, n - s.stop) for s, n in zip(box, valid.shape, strict=True)]
+    for plane in _filters(colors[box], lightness[box], valid[box]):
+        yield np.pad(plane, padding)
+
+
+def _filters(colors: Array, lightness: Array, valid: Array) -> Iterator[Array]:
     scales = {_COLOR_SCALE, *_HESSIAN_SCALES, *_VARIANCE_SCALES, *sum(_BANDS, ())}
     blurs = {s: masked_blur(valid, _sigma(s, valid.ndim)) for s in scales}
     blurred = {scale: blur(lightness) for scale, blur in blurs.items()}

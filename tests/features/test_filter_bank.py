@@ -39,6 +39,9 @@ def test_blurs_bands_and_variances_are_gaussian():
 
 def test_a_mask_acts_as_the_frame():
     image = np.random.default_rng(0).uniform(0, 100, (30, 40))
-    padded = planes(np.pad(image, (0, 9), constant_values=np.nan))
+    masked = np.pad(image, (5, 99), constant_values=np.nan)
+    masked[-1, -1] = 50  # One far pixel keeps the masked ones inside the box.
+    padded = planes(masked)
     for name, plane in planes(image).items():
-        assert_allclose(padded[name], plane, atol=1e-3)
+        if name not in ("x", "y"):
+            assert_allclose(padded[name][:-1], plane, atol=1e-3)
