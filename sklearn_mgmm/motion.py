@@ -15,7 +15,6 @@ from sklearn.pipeline import Pipeline
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._pipeline import Unwrapped, unwrap
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.features._tvl1 import resample
 from sklearn_mgmm.io import MAX_PIXELS
 from sklearn_mgmm.tree import MGMMTree
 
@@ -262,14 +261,18 @@ def warp_frame(model: MGMMTree | Pipeline, X: Any) -> Array:
     steps = np.moveaxis(fill_invalid(flow, valid)[..., ::-1], -1, 0)
     origins = grid
     for _ in range(_N_INVERSIONS):
-        origins = grid - [resample(plane, origins) for plane in steps]
+        origins = grid - [_read_at(plane, origins, order=1) for plane in steps]
 
     planes = np.moveaxis(fill_invalid(frame, valid), -1, 0)
-    moved = [ndimage.map_coordinates(each, origins, mode="nearest") for each in planes]
+    moved = [_read_at(plane, origins, order=3) for plane in planes]
     # Cubic splines overshoot at edges.
     warped = np.dstack(moved).clip(planes.min(axis=(1, 2)), planes.max(axis=(1, 2)))
-    warped[~ndimage.map_coordinates(valid, origins, order=0, mode="nearest")] = np.nan
+    warped[~_read_at(valid, origins, order=0)] = np.nan
     return warped[..., 0] if len(planes) == 1 else warped
+
+
+def _read_at(plane: Array, places: Array, order: int) -> Array:
+    return ndimage.map_coordinates(plane, places, order=order, mode="nearest")
 
 
 def _first_frame(unwrapped: Unwrapped, X: Any, shape: tuple[int, ...]) -> Array:
@@ -343,7 +346,7 @@ def _predict_field(model: Any, X: Any, last: list[str], given: str) -> Array:
         if others:
             raise ValueError(f"X must hold one pair; got {1 + len(others)}.")
         rows = np.asarray(features.transform(X))
-        (height, width) = mask.shape
+        height, width = mask.shape
         x, y = _pixels(rows)
     else:
         rows = unwrapped.check_rows(X)

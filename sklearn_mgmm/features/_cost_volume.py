@@ -12,7 +12,7 @@ from scipy import ndimage
 from sklearn_mgmm._runtime import Array, kernel, readonly
 
 # Images have a standard deviation of 1, and these are in that unit.
-_COLOR_CAP = 0.15
+_COLOR_CAP = 0.3
 _GRADIENT_CAP = 0.04
 _EDGE_VARIANCE = 0.001
 # Matching costs run from 0 to 1.

@@ -14,7 +14,7 @@ _COARSE_WINDOW = 3
 _N_MEDIANS = 6
 # In pixels.
 _COARSE_WIDTH = 160
-_SMALLEST_PATCH = 100
+_SMALLEST_PATCH = 200
 
 
 def estimate_disparity(

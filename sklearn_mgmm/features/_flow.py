@@ -11,28 +11,14 @@ from sklearn_mgmm.features._tvl1 import resample, tvl1_flow
 _STEEP = 0.4
 # How many pixels the solver spreads an error over, and so how far to look past one.
 _REACH = 4
-# Steep flow is kept if it matches this many times better than either layer's.
-_STEEP_COST_RATIO = 3.0
+# A match is judged in a Gaussian window of this width.
+_MISMATCH_WIDTH = 1.5
 
 
 def estimate_flow(frame: Array, following: Array) -> Array:
-    """Give the planes u and v between two finite, standardised grey frames."""
+    """Return u and v (2, H, W) between two finite, standardised frames (H, W)."""
     flow = tvl1_flow(frame, following)
-    # The solver leaves a faint checkerboard, which this kernel cancels.
-    for axis in (1, 2):
-        flow = ndimage.correlate1d(flow, [0.25, 0.5, 0.25], axis=axis)
-    return _sharpen(frame, following, _fill(flow, ~_leaving(flow)))[::-1]
-
-
-def _leaving(flow: Array) -> Array:
-    """Mark the pixels that move out of view, and those that their errors spread to."""
-    target = np.rint(np.indices(flow.shape[1:]) + flow)
-    outside = (target < 0) | (target >= np.reshape(flow.shape[1:], (2, 1, 1)))
-    return ndimage.maximum_filter(outside.any(axis=0), 2 * _REACH - 1)
-
-
-def _fill(flow: Array, trusted: Array) -> Array:
-    return np.moveaxis(fill_invalid(np.moveaxis(flow, 0, -1), trusted), -1, 0)
+    return _sharpen(frame, following, flow)[::-1]
 
 
 def _sharpen(frame: Array, following: Array, flow: Array) -> Array:
@@ -44,15 +30,16 @@ def _sharpen(frame: Array, following: Array, flow: Array) -> Array:
 
     def mismatch(candidate: Array) -> Array:
         warped = resample(following, grid + candidate)
-        return ndimage.gaussian_filter(np.minimum(np.abs(warped - frame), 0.5), 1.5)
+        return ndimage.gaussian_filter(np.abs(warped - frame), _MISMATCH_WIDTH)
 
     steep = np.hypot(*ndimage.morphological_gradient(flow, (1, 3, 3))) > _STEEP
-    layers = _fill(flow, ~steep)
+    layers = np.moveaxis(fill_invalid(np.moveaxis(flow, 0, -1), ~steep), -1, 0)
     padded = np.pad(layers, [(0,), (_REACH,), (_REACH,)], mode="edge")
     result = flow.copy()
-    best = _STEEP_COST_RATIO * mismatch(flow)
-    for step in [(1, 1), (0, 1), (2, 1), (1, 0), (1, 2)]:
-        top, left = _REACH * np.array(step)
+    best = np.full(frame.shape, np.inf, np.float32)
+    # The candidates are the nearest layer's flow, and that of a pixel on each side.
+    for step in [(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)]:
+        top, left = _REACH * (1 + np.array(step))
         candidate = padded[:, top : top + len(frame), left : left + frame.shape[1]]
         cost = mismatch(candidate)
         np.copyto(result, candidate, where=steep & (cost < best))

@@ -6,18 +6,21 @@ scikit-image has this method too, but takes over ten times as long.
 import numpy as np
 from scipy import ndimage
 
-from sklearn_mgmm._image._filters import median_3x3
-from sklearn_mgmm._runtime import Array, kernel, readonly
+from sklearn_mgmm._runtime import Array, inlined, kernel, readonly
 
 # The weight of the data term, for frames with a standard deviation of 1.
-_ATTACHMENT = 8.0
+_ATTACHMENT = 24.0
+# This share of a blur of this width, in pixels, is taken off each frame. What is left
+# changes little with the light (Wedel et al. 2009).
+_BLUR_SHARE = 0.8
+_BLUR_WIDTH = 1.5
 # The paper's θ, which ties the flow to its copy in the data term, and its time step τ.
 _TIGHTNESS = 0.3
 _TIME_STEP = 0.25
 _N_WARPS = 5
 _N_ITERATIONS = 20
 # The pyramid ends before a side is this short.
-_LEAST_SIDE = 16
+_LEAST_SIDE = 4
 
 
 def tvl1_flow(frame: Array, following: Array) -> Array:
@@ -29,22 +32,31 @@ def tvl1_flow(frame: Array, following: Array) -> Array:
         places = (np.indices(frame.shape, np.float32) - np.float32(0.5)) / 2
         flow = np.array([2 * resample(plane, places) for plane in coarse])
 
+    frame = _detail(frame)
+    following = _detail(following)
     grid = np.indices(frame.shape, np.float32)
     dual = np.zeros((2, 2, len(frame) + 1, frame.shape[1] + 1), np.float32)
     for _ in range(_N_WARPS):
-        warped = resample(following, grid + flow)
-        slopes = np.array(np.gradient(warped))
+        places = grid + flow
+        warped = resample(following, places)
+        slopes = np.array(np.gradient((frame + warped) / 2))
+        # A pixel that leaves the frame has no match, and follows its neighbours.
+        slopes *= ((places >= 0) & (places <= grid[:, -1:, -1:])).all(axis=0)
         residual = warped - frame - (slopes * flow).sum(axis=0)
         _solve(flow, dual, slopes, residual, _ATTACHMENT, _N_ITERATIONS)
-        flow = median_3x3(flow)
     return flow
 
 
 def resample(plane: Array, places: Array) -> Array:
-    """Interpolate linearly at places (2, height, width), clipped to the plane."""
+    """Interpolate cubically at places (2, height, width), clipped to the plane."""
     out = np.empty(places.shape[1:], np.float32)
-    _interpolate(readonly(plane, np.float32), readonly(places, np.float32), out)
+    padded = np.pad(plane, 2, "edge")
+    _interpolate(readonly(padded, np.float32), readonly(places, np.float32), out)
     return out
+
+
+def _detail(plane: Array) -> Array:
+    return plane - _BLUR_SHARE * ndimage.gaussian_filter(plane, _BLUR_WIDTH)
 
 
 def _halve(plane: Array) -> Array:
@@ -55,25 +67,32 @@ def _halve(plane: Array) -> Array:
     return plane[::2, ::2]
 
 
+@inlined
+def _cubic(a: float, b: float, c: float, d: float, t: float) -> float:
+    """Evaluate the Catmull-Rom spline of four values, t of the way from b to c."""
+    cubic = np.float32(3) * (b - c) + d - a
+    quadratic = a + c - (b + b) - cubic
+    return b + np.float32(0.5) * t * (c - a + t * (quadratic + t * cubic))
+
+
 @kernel
-def _interpolate(plane: Array, places: Array, out: Array) -> None:
-    """Do as ``map_coordinates`` at order 1, several times faster."""
-    height, width = plane.shape
+def _interpolate(padded: Array, places: Array, out: Array) -> None:
+    """Read a plane that is padded by 2. ``map_coordinates`` takes five times as long."""
+    last_row = np.float32(padded.shape[0] - 5)
+    last_column = np.float32(padded.shape[1] - 5)
+    lines = np.empty(4, np.float32)
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
-            y = min(max(places[0, i, j], 0.0), height - 1.0)
-            x = min(max(places[1, i, j], 0.0), width - 1.0)
-            top = max(min(int(y), height - 2), 0)
-            left = max(min(int(x), width - 2), 0)
-            bottom = min(top + 1, height - 1)
-            right = min(left + 1, width - 1)
-            upper = plane[top, left] + (x - left) * (
-                plane[top, right] - plane[top, left]
-            )
-            lower = plane[bottom, left] + (x - left) * (
-                plane[bottom, right] - plane[bottom, left]
-            )
-            out[i, j] = upper + (y - top) * (lower - upper)
+            y = min(max(places[0, i, j], np.float32(0)), last_row)
+            x = min(max(places[1, i, j], np.float32(0)), last_column)
+            top = int(y)
+            left = int(x)
+            across = x - np.float32(left)
+            for k in range(4):
+                row = padded[top + 1 + k, left + 1 :]
+                lines[k] = _cubic(row[0], row[1], row[2], row[3], across)
+            down = y - np.float32(top)
+            out[i, j] = _cubic(lines[0], lines[1], lines[2], lines[3], down)
 
 
 @kernel

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from scipy import ndimage
 from skimage import data
-from skimage.data import grass
+from skimage.data import camera, grass
 
 from sklearn_mgmm import ImageFeatures, MotionFeatures, StereoFeatures
 from sklearn_mgmm._image._filters import median_3x3
@@ -153,10 +153,29 @@ def test_fine_texture_matches_at_half_a_pixel():
     assert (abs(rows[:, -1] - 2.5) < 0.5).mean() > 0.95
 
 
-def test_the_quick_filters_agree_with_scipy():
+def test_the_quick_median_agrees_with_scipy():
     rng = np.random.default_rng(0)
     plane = rng.random((9, 13), np.float32)
     assert (median_3x3(plane) == ndimage.median_filter(plane, 3)).all()
-    places = rng.uniform(-2, 15, (2, 20, 20))
-    expected = ndimage.map_coordinates(plane, places, order=1, mode="nearest")
-    assert abs(resample(plane, places) - expected).max() < 1e-5
+
+
+def test_resampling_is_exact_for_a_quadratic_and_stops_at_the_frame():
+    def surface(y, x):
+        return 0.1 * y**2 - 0.2 * x * y + x
+
+    plane = surface(*np.indices((9, 13)))
+    places = np.random.default_rng(0).uniform(1, 7, (2, 20, 20))
+    assert abs(resample(plane, places) - surface(*places)).max() < 1e-5
+    outside = np.array([[[-3, 20]], [[-1, 30]]])
+    assert resample(plane, outside) == pytest.approx(np.array([[0, plane[-1, -1]]]))
+
+
+@pytest.mark.parametrize("change", ["light", "distance"])
+def test_flow_follows_a_change_of_light_and_a_long_step(change):
+    photo = camera()[100:228, 150:342].astype(float)
+    step = 2 if change == "light" else 24
+    following = camera()[100:228, 150 - step : 342 - step].astype(float)
+    if change == "light":
+        following += 8 * np.sin(np.arange(192) / 30)
+    flow = MotionFeatures().transform([(photo, following)])[:, -2:]
+    assert np.linalg.norm(flow - [step, 0], axis=1).mean() < 0.2
