@@ -77,7 +77,7 @@ def _cubic(a: float, b: float, c: float, d: float, t: float) -> float:
 
 @kernel
 def _interpolate(padded: Array, places: Array, out: Array) -> None:
-    """Read a plane that is padded by 2. ``map_coordinates`` takes five times as long."""
+    """Read a plane that is padded by 2, much faster than ``map_coordinates``."""
     last_row = np.float32(padded.shape[0] - 5)
     last_column = np.float32(padded.shape[1] - 5)
     lines = np.empty(4, np.float32)

@@ -21,11 +21,11 @@ _SURROUND_WIDTH = 5.0
 _NARROWEST_TEXTURE = 18
 # A step in a or b counts this much more than a step in L, which shading changes too.
 _CHROMA_WEIGHT = 1.5
-# Added before a logarithm or a division: the lightness of black, and a faint gradient.
+# Added before a logarithm or a division: the lightness of black, and a gradient.
 _BLACK = 8.0
-_FAINT = 0.5
-# Orientation and skew count in full from this share of a faint gradient.
-_FAINTEST_TEXTURE = 0.5
+_LEAST_GRADIENT = 0.5
+# Orientation and skew count in full from this share of that gradient.
+_LEAST_TEXTURE = 0.5
 # An e-fold change of lightness or of texture energy is worth this many Lab units.
 _LIGHTNESS_UNIT = 25.0
 _TEXTURE_UNIT = 10.0
@@ -39,10 +39,6 @@ _VARIANCES = {
     "skew": 0.3,
     "angle": 1.3,
 }
-# A drawing has no shading to allow for. The colours' variances fall to this share as
-# the mean roughness falls below _CLEAN_ROUGHNESS, far less than a photograph has.
-_CLEAN_SHARE = 0.01
-_CLEAN_ROUGHNESS = 0.01
 # An edge's gradient is divided by this power of the gradient around it.
 _SUPPRESSION = 0.6
 
@@ -51,12 +47,11 @@ class Measures(NamedTuple):
     """Planes that cover the working copy, at its resolution or at half of it."""
 
     colors: Array  # (c, H, W), with the noise smoothed away
-    edges: Array  # (2, H, W): the salience of an edge, and its sharpness
+    edges: Array  # (1, H, W), the salience of an edge
     appearance: Array  # (c + 6, H / 2, W / 2), the colours first
     variances: Array  # (c + 6,), the measurement variance of each appearance feature
     texture: Array  # (3, H / 2, W / 2): roughness, and two planes of orientation
     texture_edges: Array  # (1, H / 2, W / 2)
-    cleanness: float  # near 1 in a drawing, and 0 in a photograph
 
 
 def measure(planes: Array) -> Measures:
@@ -64,59 +59,70 @@ def measure(planes: Array) -> Measures:
     colors = _blur(planes, _NOISE_WIDTH)
     down, across = _gradients(colors)
     squares = down**2 + across**2
-    chroma_squares = _CHROMA_WEIGHT**2 * squares[1:].sum(axis=0)
+    lightness_gradient = np.sqrt(squares[0])
+    chroma_gradient = _CHROMA_WEIGHT * np.sqrt(squares[1:].sum(axis=0))
+    detail = abs(planes[0] - colors[0])
 
-    details = [abs(planes[0] - colors[0]), np.sqrt(squares[0]), np.sqrt(chroma_squares)]
-    fine, *energies = _TEXTURE_UNIT * np.log(_FAINT + _pool(details, _TEXTURE_WIDTH))
-    # Opening removes the band of detail along an edge, which would make slivers. The
-    # orientation and skew beside an edge are no texture's either, so they fade with it.
-    opened = grey_opening(_pool(details[:1], _NOISE_WIDTH)[0], _NARROWEST_TEXTURE // 2)
-    roughness = _blur(np.log1p(opened / _FAINT), _TEXTURE_WIDTH / 2)
-    unit = _TEXTURE_UNIT * np.minimum(np.expm1(roughness) / _FAINTEST_TEXTURE, 1)
-    # Stripes point one way: the structure tensor's doubled angle, times its coherence.
-    tensor = [squares[0], across[0] ** 2 - down[0] ** 2, 2 * across[0] * down[0]]
-    trace, *anisotropy = _pool(tensor, _TEXTURE_WIDTH)
-    angle = unit * np.array(anisotropy) / (trace + 2 * _FAINT)
-    # Light specks on a dark ground leave most pixels below their local mean.
-    excess = colors[0] - _blur(colors[0], _TEXTURE_WIDTH)
-    skew = unit * _pool([excess / (abs(excess) + _FAINT)], _SURROUND_WIDTH)
+    pooled = _pool([detail, lightness_gradient, chroma_gradient], _TEXTURE_WIDTH)
+    fine, *energies = _TEXTURE_UNIT * np.log(_LEAST_GRADIENT + pooled)
+    roughness = _roughness(detail)
+    # Orientation and skew mean nothing on a smooth surface or beside a lone edge.
+    unit = _TEXTURE_UNIT * np.minimum(np.expm1(roughness) / _LEAST_TEXTURE, 1)
+    angle = unit * _orientation(down[0], across[0])
     lightness, *chroma = resize(colors, fine.shape, Image.Resampling.NEAREST)
     features = {
         "lightness": [_log_lightness(lightness)],
         "chroma": chroma,
         "energy": energies,
         "fineness": [fine - energies[0]],
-        "skew": list(skew),
+        "skew": list(unit * _skew(colors[0])),
         "angle": list(angle),
     }
-    appearance = np.array([plane for group in features.values() for plane in group])
-    variances = np.array([_VARIANCES[key] for key in features for _ in features[key]])
-    cleanness = float(np.exp(-roughness.mean() / _CLEAN_ROUGHNESS))
-    variances[: len(colors)] *= 1 - (1 - _CLEAN_SHARE) * cleanness
 
-    gradient = np.sqrt(squares[0] + chroma_squares)
-    # The gradient of the logarithm, added in, keeps the edges that lie in shadow.
-    slope = _LIGHTNESS_UNIT / (np.maximum(colors[0], 0) + _BLACK)
-    strength = gradient + slope * details[1]
-    # An edge amid others, as in foliage, is seldom an object's. Nor is a blurred one.
-    gains = [
-        (_pool([strength], _SURROUND_WIDTH)[0] + 2 * _FAINT) ** -_SUPPRESSION,
-        1 / (_pool([gradient], _TEXTURE_WIDTH)[0] + _FAINT),
-    ]
-    edges = resize(gains, gradient.shape) * [strength, gradient]
-
+    variances = [_VARIANCES[key] for key in features for _ in features[key]]
     texture = np.array([_TEXTURE_UNIT * roughness, *angle])
     changes = _gradients(_blur(texture, _SURROUND_WIDTH / 2))
-    texture_edges = np.sqrt(np.square(changes).sum(axis=(0, 1)))[None]
     return Measures(
-        colors,
-        edges,
-        appearance,
-        variances,
-        texture,
-        texture_edges,
-        cleanness,
+        colors=colors,
+        edges=_salience(colors[0], lightness_gradient, chroma_gradient),
+        appearance=np.array([plane for group in features.values() for plane in group]),
+        variances=np.array(variances),
+        texture=texture,
+        texture_edges=np.sqrt(np.square(changes).sum(axis=(0, 1)))[None],
     )
+
+
+def _roughness(detail: Array) -> Array:
+    """Return the log-amplitude (H / 2, W / 2) of fine detail (H, W)."""
+    # Opening removes the band of detail along an edge, which would make slivers.
+    opened = grey_opening(_pool([detail], _NOISE_WIDTH)[0], _NARROWEST_TEXTURE // 2)
+    return _blur(np.log1p(opened / _LEAST_GRADIENT), _TEXTURE_WIDTH / 2)
+
+
+def _orientation(down: Array, across: Array) -> Array:
+    """Return the structure tensor's doubled angle, times its coherence.
+
+    The gradients have the shape (H, W), and the result (2, H / 2, W / 2).
+    """
+    tensor = [down**2 + across**2, across**2 - down**2, 2 * across * down]
+    trace, *anisotropy = _pool(tensor, _TEXTURE_WIDTH)
+    return np.array(anisotropy) / (trace + 2 * _LEAST_GRADIENT)
+
+
+def _skew(lightness: Array) -> Array:
+    """Return (1, H / 2, W / 2), which is negative for light specks on a dark ground."""
+    excess = lightness - _blur(lightness, _TEXTURE_WIDTH)
+    return _pool([excess / (abs(excess) + _LEAST_GRADIENT)], _SURROUND_WIDTH)
+
+
+def _salience(lightness: Array, gradient: Array, chroma_gradient: Array) -> Array:
+    """Return the strength (1, H, W) of edges, from planes of shape (H, W)."""
+    # The gradient of the logarithm, added in, keeps the edges that lie in shadow.
+    slope = _LIGHTNESS_UNIT / (np.maximum(lightness, 0) + _BLACK)
+    strength = np.sqrt(gradient**2 + chroma_gradient**2) + slope * gradient
+    # An edge amid others, as in foliage, is seldom an object's.
+    surround = _pool([strength], _SURROUND_WIDTH) + 2 * _LEAST_GRADIENT
+    return strength * resize(surround**-_SUPPRESSION, strength.shape)
 
 
 def _log_lightness(lightness: Array) -> Array:

@@ -8,7 +8,6 @@ cost, in natural logarithms.
 from functools import partial
 
 import numpy as np
-from scipy.ndimage import uniform_filter
 
 from sklearn_mgmm._gaussian._moments import from_statistics
 from sklearn_mgmm._runtime import Array, thread_map
@@ -26,32 +25,37 @@ from sklearn_mgmm.segmentation._merging import (
     joining_levels,
     merge_superpixels,
 )
-from sklearn_mgmm.segmentation._superpixels import cores, grow_superpixels, leaf_map
+from sklearn_mgmm.segmentation._superpixels import (
+    grow_in_original,
+    grow_superpixels,
+    leaf_map,
+)
 from sklearn_mgmm.segmentation._working import (
     WORKING_AREA,
     halved,
     normalize,
     resize,
-    resize_labels,
     working_copy,
 )
 from sklearn_mgmm.tree._rows import spread_sample
 
 # The leaves of each tree. The first draws the borders; the others see the image halved.
 _N_LEAVES = (120, 60, 60, 60)
-# Among flat tones, slivers along edges stand out, so the weight against specks rises by
-# this much. Tones are flat if most steps between superpixels are under this, in Lab.
-_FLAT_SPECK = 2.0
+# Tones are flat, as in a drawing, if most steps between superpixels are under this, in
+# Lab. There is then no shading to allow for, so the colours' variances fall to this
+# share. Slivers along edges stand out, so the weight against specks rises by this much.
 _FLAT_STEP = 0.5
+_FLAT_VARIANCE = 0.01
+_FLAT_SPECK = 2.0
 # The trees see this many components of the user's features, of this size in Lab units.
 _N_TREE_FEATURES = 3
 _FEATURE_UNIT = 10.0
 # A pixel of an icon counts as at most this many, or its noise would make regions.
 _MOST_PER_PIXEL = 16
 
-# The cues along a border are the salience and the sharpness of its edge, its step in
-# colour, its gradient of texture and its straightness. Each has a floor added to it.
-_CUE_FLOORS = np.array([0.15, 0.3, 3.0, 0.025, 0.06])
+# The cues along a border are the salience of its edge, its step in colour, its gradient
+# of texture and its straightness. Each has a floor added to it.
+_CUE_FLOORS = np.array([0.15, 3.0, 0.025, 0.06])
 # The step is read this many working pixels to either side.
 _STEP_REACH = 1.5
 _WEIGHTS = CostWeights(
@@ -66,15 +70,11 @@ _WEIGHTS = CostWeights(
     feature_variance=1.0,
     length=-0.6,
 )
-_CUE_WEIGHTS = np.array([2.1, 1.25, 0.4, 0.6, 1.8])
+_CUE_WEIGHTS = np.array([2.6, 0.4, 0.6, 1.8])
 # Levels are averaged as exp(level / _SOFTNESS): between their mean and their greatest.
 _SOFTNESS = 3.0
-# Another tree's level counts as at most this far above the first's. At half resolution
-# a sliver beside an edge may be matched across it, and get the level of that edge.
-_MOST_DISSENT = 5.0
-
 # The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
-_CUT_LEVEL = 5.25
+_CUT_LEVEL = 5.3
 _CUT_SHARE = 0.4
 _N_LAST_MERGES = 30
 # Without colour every merge is cheaper, so the cut is lower by this much. The allowance
@@ -103,8 +103,7 @@ def build_hierarchy(
     merges, levels = _merge_by_consensus(graphs, matches, weights)
     scales = np.exp(levels - _default_level(graph, levels))
     superpixels[~valid] = -1
-    means = graph.statistics[:, 0, 1:] / graph.statistics[:, 0, :1]
-    appearances = np.hstack([means, _FEATURE_UNIT * graph.features])
+    appearances = np.hstack([graph.means, _FEATURE_UNIT * graph.features])
     return RegionHierarchy(superpixels, merges, scales, appearances)
 
 
@@ -125,22 +124,11 @@ def _build_graphs(
     features = resize(features, half_seen.shape)
     leading = _FEATURE_UNIT * resolution * features[:_N_TREE_FEATURES]
 
-    def draw_finely() -> Array:
-        roughness = measures.texture[0]
-        columns = [*measures.colors, *resize([roughness, *leading], seen.shape)]
-        # In a drawing, a split across the principal axis can leave two tones in a leaf.
-        n_init = 1 + round(measures.cleanness)
-        leaves = leaf_map(columns, seen, _N_LEAVES[0], seed, n_init)
-        # These superpixels grow in the original image, which places borders exactly.
-        zoom = float(np.sqrt(valid.size / seen.size))
-        window = 2 * int(zoom / 2) + 1
-        uniform_filter(colors, (window, window, 1), output=colors)
-        markers = resize_labels(cores(leaves), valid.shape)
-        return grow_superpixels(markers, colors, valid, zoom)
-
     def draw(tree: int) -> Array:
-        if not tree:
-            return draw_finely()
+        if tree == 0:
+            further = resize([measures.texture[0], *leading], seen.shape)
+            leaves = leaf_map([*measures.colors, *further], seen, _N_LEAVES[0], seed)
+            return grow_in_original(leaves, colors, valid)
         columns = [*half_colors, *measures.texture, *leading]
         leaves = leaf_map(columns, half_seen, _N_LEAVES[tree], seed + tree)
         return grow_superpixels(leaves, np.moveaxis(half_colors, 0, -1), half_seen)
@@ -148,8 +136,15 @@ def _build_graphs(
     maps = thread_map(draw, range(len(_N_LEAVES)), n_jobs)
     area = min(WORKING_AREA, _MOST_PER_PIXEL * valid.size)
     graphs = thread_map(partial(_describe, measures, features, area), maps, n_jobs)
-    speck = _WEIGHTS.speck + _FLAT_SPECK * _flatness(graphs[0])
-    return maps, graphs, _WEIGHTS._replace(speck=speck)
+    flatness = _flatness(graphs[0])
+    variances = measures.variances.copy()
+    variances[: len(measures.colors)] *= _FLAT_VARIANCE**flatness
+    graphs = [graph._replace(variances=variances) for graph in graphs]
+    return (
+        maps,
+        graphs,
+        _WEIGHTS._replace(speck=_WEIGHTS.speck + _FLAT_SPECK * flatness),
+    )
 
 
 def _flatness(graph: RegionGraph) -> float:
@@ -159,7 +154,7 @@ def _flatness(graph: RegionGraph) -> float:
     """
     if not len(graph.pairs):
         return 0.0
-    colors = graph.statistics[:, 0, 1 : 1 + graph.n_colors] / graph.statistics[:, 0, :1]
+    colors = graph.means[:, : graph.n_colors]
     steps = np.linalg.norm(np.subtract(*colors[graph.pairs.T]), axis=1)
     typical = np.quantile(steps[spread_sample(graph.lengths, len(steps))], 0.25)
     return float(max(1 - (typical / _FLAT_STEP) ** 2, 0))
@@ -210,7 +205,6 @@ def _merge_by_consensus(
 
     counterparts = [first.pairs, *(match[first.pairs] for match in matches)]
     levels = np.array(list(map(levels_between, graphs, counterparts)))
-    levels = np.minimum(levels, levels[0] + _MOST_DISSENT)
     consensus = np.nanmean(np.exp(levels / _SOFTNESS), axis=0)
     merges, sums = merge_superpixels(
         first._replace(cues=np.column_stack([first.cues, consensus])),

@@ -20,6 +20,11 @@ class RegionGraph(NamedTuple):
     lengths: Array  # (n_borders,)
     cues: Array  # (n_borders, n_cues), positive means along each border
 
+    @property
+    def means(self) -> Array:
+        """The mean appearance of each superpixel, of shape (n_superpixels, d)."""
+        return self.statistics[:, 0, 1:] / self.statistics[:, 0, :1]
+
 
 class CostWeights(NamedTuple):
     """The cost of merging two regions is a weighted sum of logarithms.

@@ -4,12 +4,18 @@ The constants were chosen on the Berkeley training images.
 """
 
 import numpy as np
-from scipy.ndimage import binary_dilation, maximum_filter, minimum_filter
+from scipy.ndimage import (
+    binary_dilation,
+    maximum_filter,
+    minimum_filter,
+    uniform_filter,
+)
 from skimage.measure import label
 from skimage.segmentation import watershed
 
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.segmentation._working import resize_labels
 from sklearn_mgmm.tree import MGMMTree
 
 # A tree is fitted to this many pixels a leaf.
@@ -23,9 +29,7 @@ _STRIP_WIDTH = 12
 _LEAST_MARKER = 9
 
 
-def leaf_map(
-    planes: list[Array], valid: Array, n_leaves: int, seed: int, n_init: int = 1
-) -> Array:
+def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Array:
     """Fit a quick tree to position and planes, and label valid pixels from 1."""
     columns = np.array([*np.indices(valid.shape, np.float32), *planes], np.float32)
     columns = columns.reshape(len(columns), -1)
@@ -39,7 +43,7 @@ def leaf_map(
         max_leaf_nodes=max(size // _PIXELS_PER_LEAF, 2),
         refine=False,
         measurement_variance=variances,
-        n_init=n_init,
+        n_init=2,  # From one start, a split may fail and leave two tones in one leaf.
         n_sweeps=2,
         random_state=seed,
     )
@@ -53,7 +57,19 @@ def leaf_map(
     return leaves.reshape(valid.shape)
 
 
-def cores(labels: Array) -> Array:
+def grow_in_original(leaves: Array, colors: Array, valid: Array) -> Array:
+    """Grow leaves (h, w) in colours (H, W, c), which places their borders exactly.
+
+    The colours are blurred in place, to the size of a pixel of ``leaves``.
+    """
+    zoom = float(np.sqrt(valid.size / leaves.size))
+    window = 2 * int(zoom / 2) + 1
+    uniform_filter(colors, (window, window, 1), output=colors)
+    markers = resize_labels(_interiors(leaves), valid.shape)
+    return grow_superpixels(markers, colors, valid, zoom)
+
+
+def _interiors(labels: Array) -> Array:
     """Set to 0 the pixels beside another label, and so the slivers along edges."""
     keep = np.ones(labels.shape, bool)
     for plane, kept in [(labels, keep), (labels.T, keep.T)]:
@@ -74,9 +90,8 @@ def grow_superpixels(
     """
     passable = valid if valid.all() else minimum_filter(maximum_filter(valid, 3), 3)
     parts = label(markers * passable, connectivity=1)
-    large = (
-        np.bincount(parts[valid], minlength=parts.max() + 1) >= _LEAST_MARKER * zoom**2
-    )
+    sizes = np.bincount(parts[valid], minlength=parts.max() + 1)
+    large = sizes >= _LEAST_MARKER * zoom**2
     large[0] = False
     superpixels = np.where(large, np.cumsum(large) - 1, -1).astype(np.int32)[parts]
     del parts
@@ -84,8 +99,8 @@ def grow_superpixels(
         return passable.astype(np.int32) - 1
     pending = passable & (superpixels < 0)
     # Only the markers' outlines can flood, and leaving out the rest saves time.
-    shore = passable & binary_dilation(pending)
-    flooded = watershed(_gradient(colors), (superpixels + 1) * shore, mask=shore)
+    active = passable & binary_dilation(pending)
+    flooded = watershed(_gradient(colors), (superpixels + 1) * active, mask=active)
     superpixels[pending] = flooded[pending] - 1
     pending &= superpixels < 0
     if pending.any():  # Specks that the mask cuts off join whatever is nearest.

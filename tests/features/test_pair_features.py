@@ -178,4 +178,4 @@ def test_flow_follows_a_change_of_light_and_a_long_step(change):
     if change == "light":
         following += 8 * np.sin(np.arange(192) / 30)
     flow = MotionFeatures().transform([(photo, following)])[:, -2:]
-    assert np.linalg.norm(flow - [step, 0], axis=1).mean() < 0.2
+    assert np.median(np.linalg.norm(flow - [step, 0], axis=1)) < 0.15

@@ -111,10 +111,10 @@ def test_the_consensus_of_trees_is_steadier_than_one_tree(monkeypatch):
 
     def disagreement():
         scores = []
-        for photo in data.astronaut(), data.coffee(), data.rocket():
+        for photo in data.astronaut(), data.coffee(), data.rocket(), data.chelsea():
             hierarchies = [
                 RegionSegmenter(random_state=10 * seed).hierarchy(photo[::2, ::2])
-                for seed in range(4)
+                for seed in range(6)
             ]
             for n_regions in (5, 8, 12, 20, 30):
                 maps = [hierarchy.cut(n_regions) for hierarchy in hierarchies]
@@ -287,3 +287,13 @@ def test_a_noisy_step_has_no_band_along_it(seed):
     tones = np.where(np.arange(200) < 100, 70, 180)
     image = np.random.default_rng(seed).normal(tones, 15, (200, 200))
     assert segment(image.astype(np.uint8)).max() == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_close_greys_stay_apart_beside_a_strong_edge(seed):
+    """This needs two starts for each split, and the low variance of flat tones."""
+    truth = np.tile(np.arange(300) // 100, (200, 1))
+    noise = np.random.default_rng(seed).normal(0, 2, truth.shape)
+    labels = segment((np.array([20, 200, 215])[truth] + noise).astype(np.uint8))
+    assert labels.max() == 2
+    assert np.mean(labels == truth) > 0.98
