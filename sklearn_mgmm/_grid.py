@@ -1,12 +1,12 @@
 """From columns of a table to a lattice of pixels, and back."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import scattered_sample
 
 # Empty cells after each line and plane, so that a step this long never wraps round.
 MARGIN = 4
@@ -15,8 +15,6 @@ TOLERANCE = 0.1
 # Rows in random order rise for two rows on average, so images this large are no chance.
 _SMALLEST_IMAGE = 4
 _PROBE_SIZE = 1024
-# A large image is sampled in patches of this many pixels, so that they have neighbours.
-PATCH_PIXELS = 512
 
 
 class NotALatticeError(ValueError):
@@ -244,7 +242,7 @@ def _number_levels(values: Array, n_rows: int, column: int) -> Array:
 def _neighbours_per_pixel(lattice: Lattice) -> float:
     """Estimate how many pixels follow a pixel within two steps along an axis."""
     n_rows = len(lattice.cells)
-    probe = lattice.cells[spread(n_rows, _PROBE_SIZE), None]
+    probe = lattice.cells[scattered_sample(n_rows, _PROBE_SIZE), None]
     offsets = np.outer([1, 2], lattice.strides[:-1]).ravel()
     return np.count_nonzero(lattice.find(probe + offsets) >= 0) / len(probe)
 
@@ -260,43 +258,3 @@ def _check_image_like(lattice: Lattice) -> None:
     n_pairs = _neighbours_per_pixel(lattice) * n_rows
     if n_rows < 0.7 * box * lattice.n_images and n_pairs < max(64, n_rows / 8):
         raise NotALatticeError("too few of the positions are next to each other")
-
-
-def spread(length: int, size: int) -> Array:
-    """Pick about ``size`` increasing indices, evenly but in step with no raster."""
-    if length <= size:
-        return np.arange(length)
-    golden = (np.sqrt(5) - 1) / 2
-    picks = np.sort((np.arange(size) * golden % 1 * length).astype(np.intp))
-    return picks[np.diff(picks, prepend=-1) > 0]  # several times faster than np.unique
-
-
-def patch_ranks(
-    coordinates: Sequence[Array], lengths: Sequence[int], side: int
-) -> Array:
-    """Give each square patch of a box a rank in [0, 1), to sample the lowest.
-
-    The ranks are scattered, but have the symmetries of the box. So a mirrored or
-    transposed image gets the same sample.
-
-    Parameters
-    ----------
-    coordinates : sequence of n_axes integer arrays that broadcast together
-        The places of some pixels along each axis, from 0.
-    lengths : sequence of n_axes int
-        The size of the box.
-    side : int
-        The side of a patch, in pixels.
-
-    Returns
-    -------
-    ranks : ndarray
-        The rank of each pixel's patch.
-    """
-    ranks = np.zeros(())
-    for along, length in zip(coordinates, lengths, strict=True):
-        patch = np.abs(2 * np.arange(length) - (length - 1)) // (2 * side)
-        # Multiples of irrational numbers fill the unit interval evenly.
-        terms = (np.sqrt(3) * (patch + 1) + np.sqrt(2) * patch**2) % 1
-        ranks = ranks + terms[along]
-    return ranks - np.floor(ranks)

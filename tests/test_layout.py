@@ -19,7 +19,7 @@ LAYERS = [
     {"_image"},
     {"_migrations"},
     {"_gaussian", "_grid"},
-    {"_simd", "_validation"},
+    {"_labels", "_sampling", "_simd", "_validation"},
     {"_frames"},
     {"_runtime"},
 ]

@@ -44,11 +44,15 @@ class Columns(NamedTuple):
     def standardize(self, X: Array) -> Array:
         """Return a float64 copy of the varying columns, in units of their spread."""
         keep = self.varying
-        Z = np.subtract(
-            X if len(keep) == X.shape[1] else X[:, keep], self.center[keep], order="C"
-        )
+        varying = X if len(keep) == X.shape[1] else X[:, keep]
+        Z = np.subtract(varying, self.center[keep], order="C")
         Z /= self.scale[keep]
         return Z
+
+    def standardize_gaussians(self, gaussians: Gaussians) -> Gaussians:
+        """Express Gaussians over all the columns in the standardised ones."""
+        keep = self.varying
+        return gaussians.standardize(keep, self.center[keep], self.scale[keep])
 
     def restore(self, gaussians: Gaussians) -> Gaussians:
         """Undo ``standardize``. A constant column gets a token variance."""

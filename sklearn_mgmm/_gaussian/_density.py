@@ -12,6 +12,8 @@ from sklearn_mgmm._simd import NEGLIGIBLE
 
 # An E-step skips a component whose responsibility is below exp(-9).
 EM_CUTOFF = 9.0
+# A product of two probabilities of exp(-46) is above the slow subnormal numbers.
+_LEAST_LOG = -46.0
 LOG_2_PI = float(np.log(2 * np.pi))
 
 # The kernels' view of a mixture: a common centre, log peak heights, whitening matrices
@@ -29,6 +31,19 @@ class Expectation(NamedTuple):
     squares: Array  # (n_components,), each one's share of the squared weights
     entropies: Array  # (n_components, n_partners)
     losses: Array  # (n_components,), of log-likelihood, if each alone were deleted
+
+
+def softmax(logits: Array) -> Array:
+    """Turn logits (n_components, n) into probabilities; return the log-normalisers.
+
+    SciPy's would allocate, and would pass through slow subnormal numbers.
+    """
+    peaks = logits.max(axis=0)
+    logits -= peaks
+    np.exp(np.maximum(logits, _LEAST_LOG, out=logits), out=logits)
+    totals = logits.sum(axis=0)
+    logits /= totals
+    return peaks + np.log(totals)
 
 
 def whiten(covariances: Array) -> tuple[Array, Array]:
@@ -52,6 +67,11 @@ class Whitened(NamedTuple):
     def of(cls, gaussians: Gaussians) -> "Whitened":
         """Factor the covariances."""
         return cls(*gaussians, *whiten(gaussians.covariances))
+
+    @property
+    def gaussians(self) -> Gaussians:
+        """The same without the factors."""
+        return Gaussians(self.weights, self.means, self.covariances)
 
     def take(self, components: Array) -> "Whitened":
         """Keep some components."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._density import LOG_2_PI, Whitened, mirror
+from sklearn_mgmm._gaussian._density import LOG_2_PI, Whitened, mirror, softmax
 from sklearn_mgmm._gaussian._kernels import cholesky, invert_lower
 from sklearn_mgmm._runtime import Array, blocks, kernel, readonly, routine
 
@@ -155,10 +155,8 @@ class GappyMixture:
             n_known = np.count_nonzero(~np.isnan(X[block]), axis=1)
             joint = -(distances + log_dets + n_known * LOG_2_PI) / 2
             joint += np.log(self.gaussians.weights)[:, None]
-            peaks = joint.max(axis=0)
-            proba = np.exp(joint - peaks)
-            totals = proba.sum(axis=0)
-            yield block, peaks + np.log(totals), (proba / totals).T
+            log_density = softmax(joint)
+            yield block, log_density, joint.T
 
     def moments(self, X: Array, labels: Array | None = None) -> tuple[Array, Array]:
         """Return the mean and variance of each entry, given the row and any label."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sklearn_mgmm._labels import group_rows
 from sklearn_mgmm._runtime import Array
 
 # A variance is a difference of sums, so it is known only to this share of them.
@@ -41,6 +42,15 @@ class Gaussians(NamedTuple):
         covariances = (covariances + np.swapaxes(covariances, -1, -2)) / 2
         return Gaussians(self.weights, means, covariances)
 
+    def standardize(self, columns: Array, center: Array, scale: Array) -> "Gaussians":
+        """Keep some columns, less their ``center`` and over their ``scale``.
+
+        All three arguments have the shape (n_kept,).
+        """
+        weights, means, covariances = self.marginal(columns)
+        centred = Gaussians(weights, means - center, covariances)
+        return centred.affine(np.diag(1 / scale), np.zeros(len(scale)))
+
     def regression(self, inputs: Array, targets: Array) -> tuple[Array, Array]:
         """Return each component's slopes and intercepts of targets on inputs."""
         given = self.marginal(inputs)
@@ -49,9 +59,8 @@ class Gaussians(NamedTuple):
         sd = np.sqrt(np.einsum("kii->ki", given.covariances))[..., None]
         correlations = given.covariances / sd / np.swapaxes(sd, 1, 2)
         slopes = np.swapaxes(np.linalg.solve(correlations, cross / sd) / sd, 1, 2)
-        return slopes, self.means[:, targets] - np.einsum(
-            "kti,ki->kt", slopes, given.means
-        )
+        at_mean = np.einsum("kti,ki->kt", slopes, given.means)
+        return slopes, self.means[:, targets] - at_mean
 
     def draw(self, labels: Array, rng: np.random.Generator) -> Array:
         """Draw one row from each of the components that ``labels`` names."""
@@ -61,19 +70,6 @@ class Gaussians(NamedTuple):
             normals = rng.standard_normal((len(members), rows.shape[1]))
             rows[members] = normals @ roots[k].T + self.means[k]
         return rows
-
-
-def group_order(labels: Array) -> Array:
-    """Return the row numbers by label, and within a label in their original order."""
-    # A stable sort of 16-bit keys is a radix sort.
-    keys = labels.astype(np.min_scalar_type(labels.max(initial=0)))
-    return np.argsort(keys, kind="stable")
-
-
-def group_rows(labels: Array, n_groups: int) -> list[Array]:
-    """Return the row numbers that carry each label, in their original order."""
-    counts = np.bincount(labels, minlength=n_groups)
-    return np.split(group_order(labels), np.cumsum(counts)[:-1])
 
 
 def from_statistics(statistics: Array, noise: Array | float) -> Gaussians:

@@ -42,6 +42,16 @@ class Subspace(NamedTuple):
         return np.column_stack([components, excess])
 
 
+def principal_axes(covariance: Array) -> tuple[Array, Array]:
+    """Return the variances (d,) in falling order, and the axes (d, d) as columns.
+
+    The sign of an axis is free. This one keeps what is bright in most bands bright.
+    """
+    variances, axes = np.linalg.eigh(covariance)
+    axes = axes[:, ::-1]
+    return variances[::-1], axes * np.where(axes.sum(axis=0) < 0, -1, 1)
+
+
 def fit_subspace(Z: Array, n_axes: int, seed: int) -> Subspace:
     """Find the axes, filling any gaps from twice as many axes each time.
 

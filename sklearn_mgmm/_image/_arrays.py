@@ -171,3 +171,10 @@ def _looks_like_alpha(image: Array) -> bool:
     is_flat = top > 0 and 2 * np.count_nonzero(rows == top) > np.count_nonzero(rows)
     # Four channels are seldom anything but RGBA, whereas two are often two stains.
     return bool(is_flat and (image.shape[-1] == 4 or top in (1, 255, 65535)))
+
+
+def paint(values: Array, valid: Array, fill: float = -1) -> Array:
+    """Lay out one value, or one row, for each valid pixel."""
+    canvas = np.full(valid.shape + values.shape[1:], fill, values.dtype)
+    canvas[valid] = values
+    return canvas

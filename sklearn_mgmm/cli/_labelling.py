@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._image._arrays import split_image
+from sklearn_mgmm._image._arrays import paint, split_image
 from sklearn_mgmm._image._pillow import mask_pixels
 from sklearn_mgmm._image._range import dtype_range, visible_range
 from sklearn_mgmm._runtime import Array
@@ -18,7 +18,6 @@ from sklearn_mgmm.features import ImageFeatures
 from sklearn_mgmm.io import ImageFile
 from sklearn_mgmm.io._file import RGB
 from sklearn_mgmm.segmentation import segment, split_objects
-from sklearn_mgmm.segmentation._blocks import paint
 from sklearn_mgmm.spatial import StudentTSVGMM
 
 # The classes of a time series are learnt from this many frames, evenly spread.

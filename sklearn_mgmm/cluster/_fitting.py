@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from sklearn_mgmm._gaussian._density import Whitened
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.cluster._graph import Graph, standardize_leaves
+from sklearn_mgmm.cluster._graph import Graph
 from sklearn_mgmm.cluster._linkage import count_clusters, link_leaves
 from sklearn_mgmm.cluster._smoothing import TRACE, responsibilities, smooth_leaves
 from sklearn_mgmm.cluster._valleys import find_valleys
@@ -32,7 +33,7 @@ def fit_hierarchy(
     graph: Graph, tree_leaves: FlatMixture, least_clusters: int, n_jobs: int | None
 ) -> Hierarchy:
     """Smooth a tree's leaves over the graph, merge them, and count the clusters."""
-    unsmoothed = standardize_leaves(tree_leaves, graph.columns)
+    unsmoothed = Whitened.of(graph.columns.standardize_gaussians(tree_leaves.gaussians))
     before = responsibilities(graph, unsmoothed, n_jobs)
     leaves = smooth_leaves(graph, before, n_jobs)
     proba = responsibilities(graph, leaves, n_jobs)
@@ -49,7 +50,7 @@ def fit_hierarchy(
     degrees = links.sum(axis=1) * np.where(is_used, 1, TRACE) + 1e-12
     linkage = link_leaves(links, degrees, valleys, cdist(leaves.means, leaves.means))
     return Hierarchy(
-        leaves=graph.columns.restore(Gaussians(*leaves[:3])),
+        leaves=graph.columns.restore(leaves.gaussians),
         children=linkage.children,
         distances=linkage.distances,
         n_clusters=count_clusters(linkage, graph.rows.shape[1]),

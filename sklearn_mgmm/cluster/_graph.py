@@ -12,10 +12,10 @@ from sklearn_mgmm._gaussian._columns import (
     column_extent,
     describe_columns,
 )
-from sklearn_mgmm._gaussian._density import Whitened
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import strided_sample, weighted_sample
 from sklearn_mgmm.tree._mixture import FlatMixture
-from sklearn_mgmm.tree._rows import distinct_rows, spread_sample
+from sklearn_mgmm.tree._rows import distinct_rows
 
 # The sample has this many rows for each leaf, within these bounds.
 _ROWS_PER_LEAF = 200
@@ -70,7 +70,7 @@ def build_graph(
     """
     size = np.clip(_ROWS_PER_LEAF * len(counts), _LEAST_ROWS, MOST_ROWS)
     rows, weights = _sample(X, weights, int(size))
-    survey = rows[:: -(-len(rows) // SURVEY_SIZE)]
+    survey = strided_sample(rows, SURVEY_SIZE)
     columns = _describe(survey, leaves, variance)
 
     # Draws from a rare leaf stand in for the rows of it that the sample has missed.
@@ -85,26 +85,17 @@ def build_graph(
     if one_unit:
         points = dithered * columns.scale[columns.varying]
     else:
-        shares, _, covariances = standardize_leaves(leaves, columns)[:3]
+        shares, _, covariances = columns.standardize_gaussians(leaves.gaussians)
         points = dithered / np.sqrt(shares @ covariances.diagonal(axis1=1, axis2=2))
     kept = _without_copies(points)
     return Graph(Z[kept], dithered[kept], weights[kept], _links(points[kept]), columns)
-
-
-def standardize_leaves(leaves: FlatMixture, columns: Columns) -> Whitened:
-    """Express leaves in the standardised columns."""
-    keep = columns.varying
-    inverse = 1 / columns.scale[keep]
-    centred = leaves.gaussians._replace(means=leaves.gaussians.means - columns.center)
-    scaled = centred.marginal(keep).affine(np.diag(inverse), np.zeros(len(keep)))
-    return Whitened.of(scaled)
 
 
 def _sample(X: Array, weights: Array, size: int) -> tuple[Array, Array]:
     """Return at most ``size`` rows, repeated as often as they were drawn."""
     rows, counts, _, _ = distinct_rows(X[weights > 0], weights[weights > 0])
     copies = np.maximum(np.rint(counts), 1)
-    chosen = spread_sample(copies, int(min(copies.sum(), size)))
+    chosen = weighted_sample(copies, int(min(copies.sum(), size)))
     return rows[chosen], (counts / copies)[chosen]
 
 

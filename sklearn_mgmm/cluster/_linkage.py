@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sklearn_mgmm._labels import number_by_first
 from sklearn_mgmm._runtime import Array
 
 # The valley score that sets clusters apart, at a contact of 1, in one column, and
@@ -105,7 +106,4 @@ def cut_linkage(children: Array, n_clusters: int) -> Array:
     tops = np.arange(2 * n_leaves - 1)
     for step in reversed(range(n_leaves - n_clusters)):
         tops[children[step]] = tops[n_leaves + step]
-    _, firsts, clusters = np.unique(
-        tops[:n_leaves], return_index=True, return_inverse=True
-    )
-    return np.argsort(np.argsort(firsts))[clusters]
+    return number_by_first(tops[:n_leaves])

@@ -14,6 +14,7 @@ from sklearn_mgmm._gaussian._columns import (
 from sklearn_mgmm._gaussian._missing import gappy_rows
 from sklearn_mgmm._gaussian._subspace import Subspace, fit_subspace
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
+from sklearn_mgmm._sampling import strided_sample
 
 MAX_COLUMNS = 4096
 N_COMPONENTS = 50
@@ -70,7 +71,7 @@ def project(projection: Projection | None, X: Array) -> Array:
 
 def _survey(X: Array, weights: Array) -> Array:
     used = np.flatnonzero(weights)
-    return X[used[:: -(-len(used) // SURVEY_SIZE)]].astype(np.float64)
+    return X[strided_sample(used, SURVEY_SIZE)].astype(np.float64)
 
 
 def _describe(survey: Array) -> Columns:

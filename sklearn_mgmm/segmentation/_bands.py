@@ -5,6 +5,7 @@ from math import ceil, sqrt
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sklearn_mgmm._gaussian._subspace import principal_axes
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._image._range import Range, stretched_range
 from sklearn_mgmm._runtime import Array, blocks
@@ -39,7 +40,7 @@ def bands_to_colors(values: Array, valid: Array, data_range: Range | None) -> Ar
     unit = _to_unit(sample, known, ranges)
     # Stretching a band of mere noise must not give it the weight of the others.
     weights = np.maximum(_autocorrelation(unit, known)[0], _LEAST_WEIGHT)
-    axes = _principal_axes(unit[known], weights, _N_COLORS)
+    axes = _projection(unit[known], weights, _N_COLORS)
 
     colors = np.empty((*valid.shape, axes.shape[1]), np.float32)
     for rows in blocks(len(valid), ceil(_BLOCK_VALUES / values[0].size)):
@@ -72,7 +73,7 @@ def reduce_features(features: ArrayLike | None, valid: Array) -> Array:
         return nothing
     unit = unit[..., weights > 0]
     weights = weights[weights > 0]
-    components = unit @ _principal_axes(unit[known], weights, _N_FEATURES)
+    components = unit @ _projection(unit[known], weights, _N_FEATURES)
     components -= components[known].mean(axis=0)
     # The leading components tell objects apart, and the later ones their parts.
     components *= np.sqrt(components[known].std(axis=0))
@@ -119,9 +120,8 @@ def _autocorrelation(values: Array, valid: Array) -> tuple[Array, int]:
     return (variances - unshared) / (variances + tiny), len(steps)
 
 
-def _principal_axes(rows: Array, weights: Array, n_components: int) -> Array:
+def _projection(rows: Array, weights: Array, n_components: int) -> Array:
     """Return the projection of rows onto the leading axes of the weighted columns."""
     centered = (rows - rows.mean(axis=0)) * weights
-    axes = np.linalg.eigh(centered.T @ centered)[1][:, ::-1][:, :n_components]
-    # The sign is free. This one keeps what is bright in most bands bright.
-    return weights[:, None] * axes * np.where(axes.sum(axis=0) < 0, -1, 1)
+    _, axes = principal_axes(centered.T @ centered)
+    return weights[:, None] * axes[:, :n_components]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._grid import PATCH_PIXELS, patch_ranks
-from sklearn_mgmm._image._arrays import channels_last
+from sklearn_mgmm._image._arrays import channels_last, paint
 from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._sampling import patch_ranks
 from sklearn_mgmm.features import ImageFeatures
 from sklearn_mgmm.segmentation._tiles import Block, Tiles, read_again
 
@@ -31,13 +31,6 @@ class _Sample(NamedTuple):
     table: Array
     places: Array
     ranks: Array
-
-
-def paint(values: Array, valid: Array, fill: float = -1) -> Array:
-    """Lay out one value, or one row, for each valid pixel."""
-    canvas = np.full(valid.shape + values.shape[1:], fill, values.dtype)
-    canvas[valid] = values
-    return canvas
 
 
 def label_whole(steps: list[Any], image: Any) -> Array:
@@ -126,9 +119,8 @@ def _patch_ranks(
     shape: tuple[int, ...], origin: list[int], whole: tuple[int, ...]
 ) -> Array:
     """Give each pixel of a block the rank of its patch in the whole image."""
-    side = round(PATCH_PIXELS ** (1 / len(shape)))
     places = [first + np.arange(n) for first, n in zip(origin, shape, strict=True)]
-    return patch_ranks(np.ix_(*places), whole, side)
+    return patch_ranks(np.ix_(*places), whole)
 
 
 def _lowest(ranks: Array) -> Array:

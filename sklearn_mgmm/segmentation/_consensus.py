@@ -11,6 +11,7 @@ import numpy as np
 
 from sklearn_mgmm._gaussian._moments import from_statistics
 from sklearn_mgmm._runtime import Array, thread_map
+from sklearn_mgmm._sampling import weighted_sample
 from sklearn_mgmm.segmentation._appearance import Measures, measure
 from sklearn_mgmm.segmentation._graph import (
     best_matches,
@@ -37,7 +38,6 @@ from sklearn_mgmm.segmentation._working import (
     resize,
     working_copy,
 )
-from sklearn_mgmm.tree._rows import spread_sample
 
 # The leaves of each tree. The first draws the borders; the others see the image halved.
 _N_LEAVES = (120, 60, 60, 60)
@@ -73,6 +73,9 @@ _WEIGHTS = CostWeights(
 _CUE_WEIGHTS = np.array([2.6, 0.4, 0.6, 1.8])
 # Levels are averaged as exp(level / _SOFTNESS): between their mean and their greatest.
 _SOFTNESS = 3.0
+# Another tree's level counts as at most this far above the first's. At half resolution
+# a sliver beside an edge may be matched across it, and get the level of that edge.
+_MOST_EXCESS = 5.0
 # The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
 _CUT_LEVEL = 5.3
 _CUT_SHARE = 0.4
@@ -156,7 +159,7 @@ def _flatness(graph: RegionGraph) -> float:
         return 0.0
     colors = graph.means[:, : graph.n_colors]
     steps = np.linalg.norm(np.subtract(*colors[graph.pairs.T]), axis=1)
-    typical = np.quantile(steps[spread_sample(graph.lengths, len(steps))], 0.25)
+    typical = np.quantile(steps[weighted_sample(graph.lengths, len(steps))], 0.25)
     return float(max(1 - (typical / _FLAT_STEP) ** 2, 0))
 
 
@@ -205,6 +208,7 @@ def _merge_by_consensus(
 
     counterparts = [first.pairs, *(match[first.pairs] for match in matches)]
     levels = np.array(list(map(levels_between, graphs, counterparts)))
+    levels = np.minimum(levels, levels[0] + _MOST_EXCESS)
     consensus = np.nanmean(np.exp(levels / _SOFTNESS), axis=0)
     merges, sums = merge_superpixels(
         first._replace(cues=np.column_stack([first.cues, consensus])),

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_mgmm._gaussian._merge import log_volume, merge_cost
+from sklearn_mgmm._labels import number_by_first
 from sklearn_mgmm._runtime import Array, kernel, routine
 
 
@@ -218,8 +219,7 @@ def regions_after(merges: Array, n_superpixels: int) -> Array:
     roots = _parents(merges, n_superpixels)
     while (roots != roots[roots]).any():
         roots = roots[roots]
-    _, first, region = np.unique(roots, return_index=True, return_inverse=True)
-    return first.argsort().argsort()[region]
+    return number_by_first(roots)
 
 
 def joining_levels(

@@ -13,14 +13,14 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import HasMethods, Options
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from sklearn_mgmm._image._arrays import as_array, as_list, is_lazy
+from sklearn_mgmm._image._arrays import as_array, as_list, is_lazy, paint
 from sklearn_mgmm._image._seeds import check_seeds
 from sklearn_mgmm._pipeline import flat_steps
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features import ImageFeatures
 from sklearn_mgmm.features._base import PixelTransformer
 from sklearn_mgmm.segmentation._base import Segmenter
-from sklearn_mgmm.segmentation._blocks import label_lazily, label_whole, paint
+from sklearn_mgmm.segmentation._blocks import label_lazily, label_whole
 from sklearn_mgmm.spatial._classifier import SmoothedClassifier
 
 # Each estimator from the features to the model, and whether it is frozen.

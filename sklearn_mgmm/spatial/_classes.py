@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sklearn_mgmm._gaussian._density import log_densities, whiten
+from sklearn_mgmm._gaussian._density import log_densities, softmax, whiten
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
 from sklearn_mgmm._runtime import Array, blocks, thread_map
 
@@ -14,8 +14,6 @@ from sklearn_mgmm._runtime import Array, blocks, thread_map
 EMPTY = 1e-6
 # No proportion falls below this, so that no class is ever ruled out.
 FLOOR = np.float32(1e-10)
-# exp(-46) is FLOOR², which keeps products above the slow subnormal numbers.
-_LEAST_LOG = -46.0
 # Under covariance_type="auto", a class far from the others keeps this share of its own
 # covariance. More helps crowded nuclei, and gives thin strokes their halo.
 _OWN_SHARE = 0.3
@@ -30,19 +28,6 @@ def over_pixels(
 ) -> list[_Result]:
     """Work on maps (n_components, n_pixels) in blocks that ignore ``n_jobs``."""
     return thread_map(function, blocks(shape[1], max(2**17 // shape[0], 1024)), n_jobs)
-
-
-def softmax(logits: Array) -> Array:
-    """Turn logits (n_components, n) into probabilities; return the log-normalisers.
-
-    SciPy's would allocate, and would pass through slow subnormal numbers.
-    """
-    peaks = logits.max(axis=0)
-    logits -= peaks
-    np.exp(np.maximum(logits, _LEAST_LOG, out=logits), out=logits)
-    totals = logits.sum(axis=0)
-    logits /= totals
-    return peaks + np.log(totals)
 
 
 def most_probable(maps: Array) -> Array:

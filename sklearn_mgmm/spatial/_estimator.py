@@ -33,10 +33,11 @@ from sklearn_mgmm.spatial._fit import (
     fit_table,
 )
 from sklearn_mgmm.spatial._graph import build_graph
+from sklearn_mgmm.spatial._inference import Model
 from sklearn_mgmm.spatial._lookup import Memory
 from sklearn_mgmm.spatial._map_em import Prior
 from sklearn_mgmm.spatial._potts import reach
-from sklearn_mgmm.spatial._predict import Model, Predictor, Rows
+from sklearn_mgmm.spatial._predict import Predictor, Rows
 from sklearn_mgmm.spatial._shading import MAX_DEGREE, USUAL_DEGREE, Shading
 from sklearn_mgmm.spatial._supervised import DOUBT, Marks
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.distance import cdist, pdist
 from scipy.special import rel_entr
 
-from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import scattered_sample
 
 # The grid of exposures that an image is tried at, on this many of its pixels.
 _GAINS = 1.15 ** np.arange(-15, 16)
@@ -53,7 +53,9 @@ def find_exposure(
     unchanged = Exposure(1.0, np.zeros_like(black))
     if not len(black):
         return unchanged
-    points = values.T[np.argsort(values[0])[spread(values.shape[1], _N_PIXELS)]]
+    points = values.T[
+        np.argsort(values[0])[scattered_sample(values.shape[1], _N_PIXELS)]
+    ]
     # The offset runs along the direction in which the classes differ most, and puts the
     # median pixel somewhere between the first class and the last.
     direction = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][0]

@@ -9,6 +9,7 @@ import numpy as np
 
 from sklearn_mgmm._gaussian._columns import column_extent, describe_columns
 from sklearn_mgmm._gaussian._moments import ROUNDING, Gaussians
+from sklearn_mgmm._gaussian._subspace import principal_axes
 from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm.spatial._graph import Graph
 
@@ -21,8 +22,6 @@ _LEAST_SPREAD = 0.2
 _LEAST_SHARE = 0.02
 # That ratio leaves out the tails, which may be specks.
 _TAIL = 0.005
-# A hot pixel lies beyond this central share of the values by more than its width.
-_BULK = 0.9
 # With this, 2% of flipped pixels are enough to make a whole step uncertain.
 _SPECKLE_FACTOR = 10.0
 # The least measurement variance, as a share of the column's variance.
@@ -101,7 +100,7 @@ def standardize(features: Array, survey: Array) -> Projection:
 
     ``survey`` indexes a sample of the rows.
     """
-    described = describe_columns(features[survey], _extent(features))
+    described = describe_columns(features[survey], feature_extent(features))
     columns = described.varying
     return Projection(
         columns=columns,
@@ -163,74 +162,17 @@ def _speckle(own: Array, around: Array, exists: Array) -> Array:
 
 def reduce_bands(projection: Projection, values: Array, n_kept: int) -> Projection:
     """Keep the leading principal components of some values, and whiten the rest."""
-    variances, axes = np.linalg.eigh(np.cov(values, bias=True))
-    axes = axes[:, ::-1] * np.where(axes[:, ::-1].sum(axis=0) < 0, -1, 1)
+    variances, axes = principal_axes(np.cov(values, bias=True))
     noise = projection.noise @ axes**2
     rest = slice(n_kept, None)
-    axes[:, rest] /= np.sqrt(variances[::-1].clip(0) + noise)[rest]
+    axes[:, rest] /= np.sqrt(variances.clip(0) + noise)[rest]
     center = projection.center.copy()
     center[projection.columns] += values.mean(axis=1) * projection.scale
     return projection._replace(center=center, rotation=axes, noise=noise[:n_kept])
 
 
-def _extent(features: Array) -> Array:
+def feature_extent(features: Array) -> Array:
     """Return each column's range, or refuse one that no variance can describe."""
     low = np.array([column.min() for column in features.T])
     high = np.array([column.max() for column in features.T])
     return column_extent(low, high)
-
-
-def usual_range(features: Array) -> Array:
-    """Return the bounds (2, n_features) beyond which a row is an outlier of these."""
-    _extent(features)
-    low, high = np.quantile(features, [(1 - _BULK) / 2, (1 + _BULK) / 2], axis=0)
-    # On a blank ground, dots are the drawing.
-    width = np.where(high > low, high - low, np.inf)
-    return np.array([low - width, high + width], float)
-
-
-def replace_hot_pixels(
-    features: Array, bounds: Array, graph: Graph
-) -> tuple[Array, Array]:
-    """Give hot and dead pixels their neighbours' median, in place.
-
-    Such a pixel is out of ``bounds``, and fewer than two pixels around it are even
-    half as far out. So a spot is kept, and so is a line in any direction.
-
-    Returns
-    -------
-    hot : ndarray of shape (n_hot,)
-        Their places.
-    originals : ndarray of shape (n_hot, n_features)
-        Their features as they were.
-    """
-    repairs = []
-    least_alike = min(2, len(graph.spacing))
-    for j, (low, high) in enumerate(bounds.T):
-        column = features[:, j]
-        pixels = np.flatnonzero((column < low) | (column > high))
-        if not len(pixels):
-            continue
-        around, counted = _surround(pixels, graph)
-        middle = low / 2 + high / 2
-        alike = (column[around] - middle) / (column[pixels] - middle) > 0.5
-        n_alike = (alike & counted).sum(axis=0)
-        hot = (n_alike < least_alike) & (n_alike < counted.sum(axis=0))
-        if hot.any():
-            others = np.where(counted & ~alike, column[around], np.nan)
-            repairs.append((pixels[hot], j, np.nanmedian(others[:, hot], axis=0)))
-    places = [np.empty(0, np.intp), *(pixels for pixels, _, _ in repairs)]
-    all_hot = np.unique(np.concatenate(places))
-    originals = features[all_hot]
-    for pixels, j, medians in repairs:
-        features[pixels, j] = medians
-    return all_hot, originals
-
-
-def _surround(pixels: Array, graph: Graph) -> tuple[Array, Array]:
-    """Return the box of 3 pixels a side around each, and which of them are others."""
-    around = pixels[None]
-    for d in range(0, len(graph.neighbours), 2):
-        around = np.vstack([around, *graph.neighbours[d : d + 2, around]])
-    around = np.sort(around, axis=0)
-    return around, (np.diff(around, axis=0, prepend=-1) > 0) & (around != pixels)

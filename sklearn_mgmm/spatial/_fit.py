@@ -9,8 +9,8 @@ from sklearn.cluster import KMeans
 
 from sklearn_mgmm._gaussian._density import weighted_statistics
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import scattered_sample
 from sklearn_mgmm.spatial import _features, _seeds
 from sklearn_mgmm.spatial._classes import (
     FLOOR,
@@ -26,6 +26,8 @@ from sklearn_mgmm.spatial._graph import (
     difference_scale,
     squared_differences,
 )
+from sklearn_mgmm.spatial._hot_pixels import replace_hot_pixels, usual_range
+from sklearn_mgmm.spatial._inference import Model, fix_labels, infer
 from sklearn_mgmm.spatial._input import Options, feature_columns
 from sklearn_mgmm.spatial._learn import (
     class_order,
@@ -35,7 +37,6 @@ from sklearn_mgmm.spatial._learn import (
 )
 from sklearn_mgmm.spatial._lookup import fingerprint
 from sklearn_mgmm.spatial._map_em import Prior, map_em
-from sklearn_mgmm.spatial._predict import Model, fix_labels, infer
 from sklearn_mgmm.spatial._sample import draw_survey
 from sklearn_mgmm.spatial._shading import Shading, no_shading
 from sklearn_mgmm.spatial._supervised import DOUBT, N_NEIGHBOURS, Marks
@@ -79,8 +80,8 @@ def fit_mean_field(X: Array, graph: Graph, options: Options) -> Fit:
     """
     features = _features_by_cell(X, graph)
     survey = draw_survey(graph)
-    bounds = _features.usual_range(features[survey])
-    hot, hot_features = _features.replace_hot_pixels(features, bounds, graph)
+    bounds = usual_range(features[survey])
+    hot, hot_features = replace_hot_pixels(features, bounds, graph)
     projection = _features.fit_projection(features, survey, graph)
     values = projection.apply(features)
     fingerprints = fingerprint(values)
@@ -272,7 +273,7 @@ def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
 
 def fit_table(X: Array, options: Options) -> Fit:
     """Fit an ordinary mixture, with the tree, to rows that have no lattice."""
-    projection = _features.standardize(X, spread(len(X), _TABLE_SURVEY_SIZE))
+    projection = _features.standardize(X, scattered_sample(len(X), _TABLE_SURVEY_SIZE))
     values = projection.apply(X)
     number = options.n_components
     if number is not None:
@@ -289,9 +290,7 @@ def fit_table(X: Array, options: Options) -> Fit:
     ).fit(X)
     leaves = Gaussians(tree.weights_, tree.means_, tree.covariances_)
     center = projection.center[projection.columns]
-    classes = leaves.marginal(projection.columns).affine(
-        np.diag(1 / projection.scale), -center / projection.scale
-    )
+    classes = leaves.standardize(projection.columns, center, projection.scale)
     classes = pad_classes(
         classes.take(class_order(projection, classes)), options.n_components
     )

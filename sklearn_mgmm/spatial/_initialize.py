@@ -12,8 +12,10 @@ from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 
 from sklearn_mgmm._gaussian._density import statistics_by_label
+from sklearn_mgmm._gaussian._kmeans import lloyd
 from sklearn_mgmm._gaussian._moments import from_statistics
-from sklearn_mgmm._runtime import Array, kernel, readonly, routine
+from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.spatial._boxes import RESOLUTION, split_into_boxes
 from sklearn_mgmm.spatial._sample import N_AVERAGED, Sample, lesser_differences
 from sklearn_mgmm.spatial._shading import Shading
 
@@ -21,6 +23,7 @@ from sklearn_mgmm.spatial._shading import Shading
 _N_BOXES = 96
 # It starts with this many centres to spare, and tries as many of them for each removal.
 _N_SPARE = 4
+_KMEANS_PASSES = 100
 # The separation of two classes is the gap between their means, over the sum of their
 # standard deviations. The halves of a Gaussian have about the first, and those of a
 # uniform distribution just under the second. Only the range between them tells.
@@ -31,7 +34,6 @@ _DISTINCT = 1.75
 _NOISE_SHARE = 0.75
 # The darkest pixels count as having at least this share of the mean noise variance.
 _LEAST_NOISE_SHARE = 0.1
-_RESOLUTION = 1e-10  # a variance that is mere rounding
 
 
 class Partition(NamedTuple):
@@ -83,7 +85,7 @@ def _level_the_noise(view: Array, sample: Sample) -> None:
     noise at every x. This is the generalised Anscombe transform.
     """
     weights = sample.interior[sample.survey]
-    variances = view[-1, sample.survey].astype(float) ** 2 + _RESOLUTION
+    variances = view[-1, sample.survey].astype(float) ** 2 + RESOLUTION
     slopes = []
     for row in view[:-1]:
         surveyed = row[sample.survey]
@@ -94,9 +96,7 @@ def _level_the_noise(view: Array, sample: Sample) -> None:
         row -= low
         roots = np.sqrt(1 + rate * np.maximum(row, 0))
         row *= 2 / (1 + roots)
-        scale = (surveyed.std() + _RESOLUTION) / (
-            row[sample.survey].std() + _RESOLUTION
-        )
+        scale = (surveyed.std() + RESOLUTION) / (row[sample.survey].std() + RESOLUTION)
         row *= scale
         slopes.append(scale / roots)
     if slopes:
@@ -163,7 +163,7 @@ def _partition(
 
     A class of fewer than ``smallest`` pixels has no spread to judge it by.
     """
-    boxes = _split_into_boxes(view, max(_N_BOXES, 4 * most))
+    boxes = split_into_boxes(view, max(_N_BOXES, 4 * most))
     statistics = statistics_by_label(view.T, boxes)
     counts = statistics[:, 0, 0]
     means = statistics[:, 0, 1:] / counts[:, None]
@@ -173,7 +173,8 @@ def _partition(
     statistics[:, 1:, 1:] += blur
 
     partitions = {}
-    groups = _lloyd(means, counts, _far_apart(means, counts, most + _N_SPARE))[0]
+    centres = _far_apart(means, counts, most + _N_SPARE)
+    groups = lloyd(means, counts, centres, _KMEANS_PASSES).labels
     while True:
         members = groups == np.arange(groups.max() + 1)[:, None]
         sums = np.tensordot(members, statistics, 1)
@@ -204,109 +205,18 @@ def _remove_one(points: Array, counts: Array, centres: Array) -> Array:
         squares.argmin(axis=1), counts * (second - nearest), len(centres)
     )
     trials = [
-        _lloyd(points, counts, np.delete(centres, k, axis=0))
+        lloyd(points, counts, np.delete(centres, k, axis=0), _KMEANS_PASSES)
         for k in np.argsort(losses)[:_N_SPARE]
     ]
-    return min(trials, key=lambda trial: trial[1])[0]
-
-
-def _lloyd(points: Array, counts: Array, centres: Array) -> tuple[Array, float]:
-    """Run weighted k-means; return labels with none unused, and the sum of squares.
-
-    On so few points, scikit-learn's checks of its input would take most of the time.
-    """
-    least = np.inf
-    while True:
-        squares = cdist(points, centres, "sqeuclidean")
-        labels = squares.argmin(axis=1)
-        members = (labels == np.arange(len(centres))[:, None]) * counts
-        members = members[members.any(axis=1)]
-        total = counts @ squares.min(axis=1)
-        if not total < least:
-            return members.argmax(axis=0), total
-        least = total
-        centres = members @ points / members.sum(axis=1, keepdims=True)
+    return min(trials, key=attrgetter("inertia")).labels
 
 
 def _separation(statistics: Array, noise: Array | float) -> float:
     """Return the least gap between two means, over the sum of their spreads."""
     if len(statistics) == 1:
         return np.inf
-    _, means, covariances = from_statistics(statistics, noise + _RESOLUTION)
+    _, means, covariances = from_statistics(statistics, noise + RESOLUTION)
     gaps = means[:, None] - means
     spreads = np.sqrt(np.einsum("abi,abi->ab", gaps @ covariances, gaps))
     pairs = np.triu_indices(len(means), 1)
     return ((gaps**2).sum(axis=2)[pairs] / (spreads + spreads.T)[pairs]).min()
-
-
-def _split_into_boxes(view: Array, n_boxes: int) -> Array:
-    """Cut the box with the largest sum of squares along an axis at its mean, in turn.
-
-    This sees every pixel, so it misses no small class and needs no random numbers.
-    ``view`` has the shape (n_dimensions, n_pixels). Returns the box of each pixel.
-    """
-    order = np.arange(view.shape[1], dtype=np.uint32)
-    boxes = np.empty(len(order), np.intp)
-    _sort_into_boxes(readonly(view, np.float32), n_boxes, order, boxes)
-    return boxes
-
-
-@kernel
-def _sort_into_boxes(view: Array, n_boxes: int, order: Array, boxes: Array) -> None:
-    """Keep the pixels of each box together in ``order``."""
-    starts = np.zeros(n_boxes, np.intp)
-    stops = np.zeros(n_boxes, np.intp)
-    sums = np.zeros((n_boxes, len(view)))
-    squares = np.zeros((n_boxes, len(view)))
-    stops[0] = len(order)
-    _add_up(view, order, sums[0], squares[0])
-    for new in range(1, n_boxes):
-        parent = axis = -1
-        best = 0.0
-        for box in range(new):
-            size = stops[box] - starts[box]
-            for j in range(len(view)):
-                gain = squares[box, j] - sums[box, j] ** 2 / size
-                if gain > max(best, _RESOLUTION * (size + squares[box, j])):
-                    best = gain
-                    parent = box
-                    axis = j
-        if parent < 0:
-            break
-
-        cut = sums[parent, axis] / (stops[parent] - starts[parent])
-        middle = starts[parent]
-        for i in range(starts[parent], stops[parent]):
-            pixel = order[i]
-            order[i] = order[middle]
-            order[middle] = pixel
-            middle += view[axis, pixel] < cut
-        if (
-            middle == starts[parent] or middle == stops[parent]
-        ):  # The gain was rounding.
-            squares[parent, axis] = 0.0
-            middle = stops[parent]
-        starts[new] = middle
-        stops[new] = stops[parent]
-        stops[parent] = middle
-        _add_up(view, order[middle : stops[new]], sums[new], squares[new])
-        for j in range(len(view)):
-            sums[parent, j] -= sums[new, j]
-            squares[parent, j] -= squares[new, j]
-    n_filled = 0
-    for box in range(n_boxes):
-        for i in range(starts[box], stops[box]):
-            boxes[order[i]] = n_filled
-        n_filled += stops[box] > starts[box]
-
-
-@routine
-def _add_up(view: Array, pixels: Array, sums: Array, squares: Array) -> None:
-    for j in range(len(view)):
-        total = total_of_squares = 0.0
-        for pixel in pixels:
-            value = np.float64(view[j, pixel])
-            total += value
-            total_of_squares += value * value
-        sums[j] = total
-        squares[j] = total_of_squares

@@ -10,17 +10,17 @@ import numpy as np
 
 from sklearn_mgmm._gaussian._density import statistics_by_label
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import scattered_sample
 from sklearn_mgmm.spatial._classes import EMPTY, estimate_classes
 from sklearn_mgmm.spatial._exposure import Exposure, find_exposure
 from sklearn_mgmm.spatial._features import Projection
 from sklearn_mgmm.spatial._graph import Graph
+from sklearn_mgmm.spatial._inference import Model
 from sklearn_mgmm.spatial._initialize import choose_number, find_partitions, make_views
 from sklearn_mgmm.spatial._input import Options
 from sklearn_mgmm.spatial._mean_field import Image, State, mean_field_em, remove_field
 from sklearn_mgmm.spatial._potts import estimate_radius
-from sklearn_mgmm.spatial._predict import Model
 from sklearn_mgmm.spatial._sample import SAMPLE_SIZE, Sample, draw_sample
 from sklearn_mgmm.spatial._shading import (
     Shading,
@@ -236,7 +236,7 @@ def _is_inlier(values: Array, labels: Array) -> Array:
     for k in range(labels.max() + 1):
         members = np.flatnonzero(labels == k)
         own = values.take(members, axis=1)
-        some = own[:, spread(len(members), _N_FOR_QUANTILES)]
+        some = own[:, scattered_sample(len(members), _N_FOR_QUANTILES)]
         low, high = np.quantile(some, [0.05, 0.95], axis=1)
         reach = _OUTLIER_WIDTHS * np.linalg.norm(high - low) + 1
         far = (abs(own - (low + high)[:, None] / 2) > reach).any(axis=0)

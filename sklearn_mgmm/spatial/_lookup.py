@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._grid import Lattice, spread
+from sklearn_mgmm._grid import Lattice
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import scattered_sample
 
 # Fingerprints this close are of the same values, give or take a cast to float32.
 _SAME = 1e-4
@@ -41,7 +42,7 @@ class Memory(NamedTuple):
         Of several, it is the one with most pixels in common, or else ``guess``.
         """
         images = np.arange(self.lattice.n_images)
-        probe = spread(len(cells), _PROBE_SIZE)
+        probe = scattered_sample(len(cells), _PROBE_SIZE)
         places, same = self.compare(cells[probe], fingerprints[probe], images[:, None])
         order = np.lexsort([images != guess, -same.sum(axis=1)])
         for image in order[(same == (places >= 0)).all(axis=1)[order]]:

@@ -6,8 +6,9 @@ pixel's neighbourhood. One number, the radius of that neighbourhood, sets both.
 
 import numpy as np
 
+from sklearn_mgmm._gaussian._density import softmax
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.spatial._classes import FLOOR, over_pixels, softmax
+from sklearn_mgmm.spatial._classes import FLOOR, over_pixels
 from sklearn_mgmm.spatial._graph import GUIDE_RADIUS, Blur, Graph, squared_differences
 
 # If labels are drawn afresh at a rate q a pixel, the radius is RADIUS_PER_RUN / q and

@@ -1,4 +1,4 @@
-"""A fitted model, and its one inference: from pixels to their mixing proportions."""
+"""Applying a fitted model to rows: of a fitted image, or of another one."""
 
 import warnings
 from typing import NamedTuple
@@ -7,28 +7,24 @@ import numpy as np
 
 from sklearn_mgmm._gaussian._density import whiten
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._grid import Lattice, NotALatticeError, read_lattice, spread
+from sklearn_mgmm._grid import Lattice, NotALatticeError, read_lattice
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import scattered_sample
 from sklearn_mgmm.spatial._classes import (
     FLOOR,
-    label_proba,
-    log_density_maps,
     sum_by_owner,
 )
 from sklearn_mgmm.spatial._exposure import Exposure, find_exposure
-from sklearn_mgmm.spatial._features import Projection, replace_hot_pixels
 from sklearn_mgmm.spatial._graph import (
     Graph,
     build_graph,
     denoise,
-    edge_weights,
-    guide_differences,
 )
+from sklearn_mgmm.spatial._hot_pixels import replace_hot_pixels
+from sklearn_mgmm.spatial._inference import Model, fix_labels, infer
 from sklearn_mgmm.spatial._input import feature_columns
 from sklearn_mgmm.spatial._lookup import Memory, fingerprint
-from sklearn_mgmm.spatial._map_em import map_em
 from sklearn_mgmm.spatial._mean_field import Image, State, mean_field_em, remove_field
-from sklearn_mgmm.spatial._potts import Potts
 from sklearn_mgmm.spatial._sample import SAMPLE_SIZE, draw_sample
 from sklearn_mgmm.spatial._shading import (
     Shading,
@@ -37,7 +33,7 @@ from sklearn_mgmm.spatial._shading import (
     no_shading,
     shading_from_pairs,
 )
-from sklearn_mgmm.spatial._supervised import Marks, smooth
+from sklearn_mgmm.spatial._supervised import Marks
 
 # An image is far from the classes if half its pixels are this many standard deviations
 # from all of them. A class counts as at least a tenth as wide as the fitted image.
@@ -58,118 +54,6 @@ class Rows(NamedTuple):
         self.values[:, pixels] = part.values
         self.proportions[:, pixels] = part.proportions
         self.log_jacobians[pixels] = part.log_jacobians
-
-
-class Model(NamedTuple):
-    """All that a fit hands on to other pixels."""
-
-    algorithm: str
-    projection: Projection
-    bounds: Array  # (2, n_features), outside which a pixel may be hot
-    classes: Gaussians
-    first_classes: Gaussians  # those that MAP-EM starts from
-    student: bool  # whether differences across edges are Student-t, or Gaussian
-    radius: float  # of the Potts prior
-    edge_scale: Array  # (n_axes,), its β; infinite for edges of equal weight
-    degree: int  # of the shading
-    optional_shading: bool  # whether a field that explains little fades out
-    tol: float
-    max_iter: int
-    # With seeds: the label's index for each Gaussian, and Fisher's axes.
-    owners: Array | None = None
-    discriminants: Array | None = None
-
-
-def infer(
-    model: Model,
-    values: Array,
-    graph: Graph,
-    n_jobs: int | None,
-    *,
-    seen: Array | None = None,
-    evidence: Array | None = None,
-) -> tuple[Array, Array | None]:
-    """Find the mixing proportions of an image, with the classes fixed.
-
-    Parameters
-    ----------
-    model : Model
-        The classes and the prior.
-    values : ndarray of shape (n_dimensions, n_pixels)
-        The image, without shading.
-    graph : Graph
-        Its pixels.
-    n_jobs : int or None
-        The number of threads.
-    seen : ndarray of bool, of shape (n_pixels,), optional
-        The pixels whose values count. By default all do.
-    evidence : ndarray of shape (n_components, n_pixels), optional
-        Log-likelihoods from elsewhere. With seeds, it has a row for each label.
-
-    Returns
-    -------
-    proportions : ndarray of shape (n_components, n_pixels)
-        The prior probability of each class.
-    u : ndarray of shape (n_axes, n_pixels), or None
-        The weights of the edges of a Potts prior.
-    """
-    if model.owners is not None:
-        return _infer_seeded(model, model.owners, values, graph, n_jobs, seen, evidence)
-
-    def log_densities(classes: Gaussians) -> Array:
-        maps = log_density_maps(values, classes, model.projection.noise, n_jobs)
-        if seen is not None:
-            maps *= seen
-        if evidence is not None:
-            maps += evidence
-        return maps
-
-    if model.algorithm == "map_em":
-        # Its proportions depend on where they start, so they start as in the fit.
-        proportions, _ = map_em(
-            graph,
-            model.first_classes,
-            log_densities,
-            lambda _: model.classes,
-            student=model.student,
-            tol=model.tol,
-            max_iter=model.max_iter,
-            n_jobs=n_jobs,
-        )
-        return proportions, None
-    u = edge_weights(guide_differences(values, graph, n_jobs, seen), model.edge_scale)
-    potts = Potts(graph, u, model.radius, n_jobs)
-    return potts.proportions(log_densities(model.classes), model.classes.weights), u
-
-
-def _infer_seeded(
-    model: Model,
-    owners: Array,
-    values: Array,
-    graph: Graph,
-    n_jobs: int | None,
-    seen: Array | None,
-    evidence: Array | None,
-) -> tuple[Array, Array]:
-    """Do as ``infer``, but smooth the probabilities of labels, not of Gaussians."""
-    weights = model.classes.weights
-    maps = log_density_maps(values, model.classes, model.projection.noise, n_jobs)
-    if seen is not None:
-        maps *= seen
-    proba = label_proba(maps, weights, owners)
-    squares = guide_differences(model.discriminants @ values, graph, n_jobs, seen)
-    u = edge_weights(squares, model.edge_scale)
-    prior = smooth(
-        proba, 0.0 if evidence is None else evidence, graph, u, model.radius, n_jobs
-    )
-    shares = weights / np.bincount(owners, weights)[owners]
-    return np.multiply(prior[owners], shares[:, None], out=maps), u
-
-
-def fix_labels(proportions: Array, pixels: Array) -> None:
-    """Give hot pixels their neighbours' class for certain, whatever their values."""
-    best = proportions[:, pixels].argmax(axis=0)
-    proportions[:, pixels] = np.arange(len(proportions))[:, None] == best
 
 
 class Predictor(NamedTuple):
@@ -225,7 +109,7 @@ class Predictor(NamedTuple):
         lattice = read_lattice(X, self.coords)
         if lattice.n_images > 1:
             raise NotALatticeError("positions repeat")
-        probe = X[spread(len(X), _N_PROBED)]
+        probe = X[scattered_sample(len(X), _N_PROBED)]
         if self._recognise(probe, self._values(probe), 0) is not None:
             image = self._recognise(X, self._values(X), 0)
             if image is not None:
@@ -432,7 +316,7 @@ def _warn_if_far(values: Array, classes: Gaussians) -> None:
     """Warn of values (n_dimensions, n_pixels) that no class explains."""
     if not len(values):
         return
-    points = values[:, spread(values.shape[1], _N_PROBED)]
+    points = values[:, scattered_sample(values.shape[1], _N_PROBED)]
     whiteners, _ = whiten(classes.covariances + _LEAST_VARIANCE * np.eye(len(points)))
     whitened = whiteners @ (points - classes.means[..., None])
     distance = np.median(np.sqrt((whitened**2).mean(axis=1).min(axis=0)))

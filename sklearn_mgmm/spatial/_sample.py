@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._grid import PATCH_PIXELS, patch_ranks
 from sklearn_mgmm._runtime import Array, kernel, readonly
+from sklearn_mgmm._sampling import patch_ranks
 from sklearn_mgmm.spatial._graph import (
     Blur,
     Graph,
@@ -63,7 +63,8 @@ class Sample(NamedTuple):
 
 def draw_survey(graph: Graph) -> Array:
     """Return the places of some thousands of scattered pixels."""
-    return np.flatnonzero(_ranks(graph, 1) * len(graph.cells) <= _SURVEY_SIZE)
+    ranks = _from_zero(patch_ranks(*_in_box(graph), n_pixels=1))
+    return np.flatnonzero(ranks * len(graph.cells) <= _SURVEY_SIZE)
 
 
 def draw_sample(
@@ -124,16 +125,20 @@ def draw_sample(
     )
 
 
-def _ranks(graph: Graph, side: int) -> Array:
+def _in_box(graph: Graph) -> tuple[list[Array], list[int]]:
+    """Return the pixels' coordinates, and the lengths of the box around them."""
     coordinates = graph.coordinates()
-    lengths = [along.max() + 1 for along in coordinates]
-    ranks = patch_ranks(coordinates, lengths, side)
+    return coordinates, [along.max() + 1 for along in coordinates]
+
+
+def _from_zero(ranks: Array) -> Array:
+    """Shift ranks, so that a sample of the lowest is never empty."""
     return ranks - ranks.min()
 
 
 def _choose_patches(values: Array, graph: Graph, size: int) -> Array:
-    side = round(PATCH_PIXELS ** (1 / len(graph.spacing)))
-    ranks = _ranks(graph, side)
+    """Return the places of about ``size`` pixels, in patches."""
+    ranks = _from_zero(patch_ranks(*_in_box(graph)))
     needed = [values.argmin(axis=1), values.argmax(axis=1)]
     chosen = ranks <= size / len(ranks)
     for rank in np.unique(ranks[np.concatenate(needed)]):

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from sklearn_mgmm._gaussian._density import statistics_by_label, whiten
+from sklearn_mgmm._gaussian._kmeans import lloyd
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
-from sklearn_mgmm._grid import spread
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import scattered_sample, weighted_sample
 from sklearn_mgmm.spatial._classes import FLOOR
 from sklearn_mgmm.spatial._graph import (
     Blur,
@@ -18,7 +19,6 @@ from sklearn_mgmm.spatial._graph import (
     edge_weights,
     guide_differences,
 )
-from sklearn_mgmm.tree._rows import spread_sample
 
 # By default a class has this many Gaussians, if it has this many pixels for each.
 _GAUSSIANS_PER_CLASS = 3
@@ -64,7 +64,7 @@ def learn_classes(
     parts = []
     for label, around in enumerate(_surroundings(values, seeds, graph)):
         marked = np.flatnonzero(seeds == label)
-        marked = marked[spread(len(marked), _MOST_PIXELS)]
+        marked = marked[scattered_sample(len(marked), _MOST_PIXELS)]
         size = min(_GAUSSIANS_PER_CLASS, len(marked) // _PIXELS_PER_GAUSSIAN)
         if n_components is not None:
             size = len(range(label, n_components, n_classes))
@@ -114,7 +114,7 @@ def _surroundings(values: Array, seeds: Array, graph: Graph) -> list[Array]:
     total = nearness.sum(axis=0) + FLOOR
     # A pixel that is near the marks of two classes counts for neither.
     return [
-        spread_sample(near * (near / total).astype(float) ** 2, _N_AROUND)
+        weighted_sample(near * (near / total).astype(float) ** 2, _N_AROUND)
         for near in nearness
     ]
 
@@ -125,15 +125,16 @@ def _kmeans(points: Array, size: int) -> Array:
     The cluster with the most scatter is halved across its longest axis, and so on.
     """
     centers = points.mean(axis=0, keepdims=True)
+    if not points.size:  # The image is constant.
+        return centers
     labels = np.zeros(len(points), np.intp)
-    for _ in range(size - 1 if points.size else 0):
+    weights = np.ones(len(points))
+    for _ in range(size - 1):
         residuals = points - centers[labels]
         widest = np.bincount(labels, (residuals**2).sum(axis=1)).argmax()
         own = residuals[labels == widest]
         axis = np.linalg.eigh(own.T @ own)[1][:, -1]
         labels[(labels == widest) & (residuals @ axis > 1e-6)] = len(centers)
-        for _ in range(_KMEANS_PASSES):
-            members = labels == np.unique(labels)[:, None]
-            centers = members @ points / members.sum(axis=1, keepdims=True)
-            labels = cdist(points, centers).argmin(axis=1)
+        means = [points[labels == label].mean(axis=0) for label in np.unique(labels)]
+        labels, centers, _ = lloyd(points, weights, np.array(means), _KMEANS_PASSES)
     return centers

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from sklearn_mgmm._gaussian._density import softmax
 from sklearn_mgmm._grid import Lattice
 from sklearn_mgmm._runtime import Array, thread_count
-from sklearn_mgmm.spatial._classes import softmax
 from sklearn_mgmm.spatial._graph import Blur, Graph
 
 # This is added to each class's probability, so that neighbours can overrule a pixel.

@@ -15,14 +15,16 @@ from sklearn_mgmm._gaussian._columns import (
     cap_variances,
     describe_columns,
 )
-from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics, group_order
+from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
+from sklearn_mgmm._labels import group_order
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import strided_sample, weighted_sample
 from sklearn_mgmm.tree._criteria import leaf_charges
 from sklearn_mgmm.tree._growth import Growth, as_tree, grow
 from sklearn_mgmm.tree._hierarchy import join_leaves
 from sklearn_mgmm.tree._nodes import with_leaves
 from sklearn_mgmm.tree._refinement import Mixture, Refiner
-from sklearn_mgmm.tree._rows import distinct_rows, spread_sample
+from sklearn_mgmm.tree._rows import distinct_rows
 from sklearn_mgmm.tree._search import search, use_every_leaf
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Background, Table
@@ -79,16 +81,15 @@ def prepare(
         name = empty[0] if settings.names is None else repr(settings.names[empty[0]])
         raise ValueError(f"Column {name} of X has no values, only NaN. Drop it.")
     variance = settings.measurement_variance
-    survey = _survey(rows, slice(None, None, -(-len(rows) // SURVEY_SIZE)))
+    survey = _with_every_column(strided_sample(rows, SURVEY_SIZE), rows)
     columns = describe_columns(survey, extent, variance)
     Z = columns.standardize(rows)
     unit, are_counts = weight_unit(Z, weights)
     weights /= unit
     if are_counts:  # Their repeats tell the scale and the rounding step too.
         size = int(np.ceil(min(weights.sum(), SURVEY_SIZE)))
-        columns = describe_columns(
-            _survey(rows, spread_sample(weights, size)), extent, variance
-        )
+        draws = _with_every_column(rows[weighted_sample(weights, size)], rows)
+        columns = describe_columns(draws, extent, variance)
         Z = columns.standardize(rows)
     reported = columns
     if variance is None:
@@ -217,8 +218,7 @@ def make_summary(
     )
 
 
-def _survey(rows: Array, chosen: Array | slice) -> Array:
-    """Return some rows, with a value in every column however rare those are."""
-    survey = rows[chosen]
+def _with_every_column(survey: Array, rows: Array) -> Array:
+    """Add rows to a survey of them, until each column has a value."""
     blank = np.flatnonzero(np.isnan(survey).all(axis=0))
     return np.vstack([survey, rows[np.isnan(rows[:, blank]).argmin(axis=0)]])

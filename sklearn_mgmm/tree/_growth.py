@@ -10,6 +10,7 @@ from sklearn.utils import Bunch
 from sklearn_mgmm._gaussian._density import mirror
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array, readonly, thread_map
+from sklearn_mgmm._sampling import strided_sample
 from sklearn_mgmm.tree._criteria import score_splits
 from sklearn_mgmm.tree._gibbs import (
     CHAIN_ROWS,
@@ -179,7 +180,7 @@ def _try_splits(
 
 def _project(rows: Array, noise: Array) -> tuple[Array, Array]:
     """Keep the principal axes of some rows, and their two most bimodal columns."""
-    sample = rows[:: -(-len(rows) // (4 * CHAIN_ROWS))]
+    sample = strided_sample(rows, 4 * CHAIN_ROWS)
     sample = sample - sample.mean(axis=0)
     covariance = sample.T @ sample / len(sample) + np.diag(noise)
     # Pearson's inequality: kurtosis less squared skewness is least for two points.

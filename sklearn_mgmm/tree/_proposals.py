@@ -16,9 +16,11 @@ from sklearn_mgmm._gaussian._density import (
     Whitened,
     draw_labels,
     factorize,
+    softmax,
     statistics_by_label,
 )
-from sklearn_mgmm._gaussian._moments import group_rows
+from sklearn_mgmm._gaussian._kmeans import lloyd
+from sklearn_mgmm._labels import group_rows
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._criteria import component_parameters
 from sklearn_mgmm.tree._growth import grow
@@ -148,15 +150,10 @@ def _whitened(table: Table) -> Array:
 
 
 def _kmeans(points: Array, weights: Array, size: int, seed: int) -> Array:
-    """Run a few passes. ``KMeans`` takes longer to set up than these do."""
-    centres, _ = kmeans_plusplus(
-        points, min(size, len(points)), sample_weight=weights, random_state=seed
-    )
-    for _ in range(_KMEANS_PASSES):
-        labels, _ = vq(points, centres)
-        members = (labels == np.unique(labels)[:, None]) * weights
-        centres = members @ points / members.sum(axis=1, keepdims=True)
-    return labels
+    """Label points (n_points, d) by a few passes of k-means, from k-means++."""
+    size = min(size, len(points))
+    centers, _ = kmeans_plusplus(points, size, sample_weight=weights, random_state=seed)
+    return lloyd(points, weights, centers, _KMEANS_PASSES).labels
 
 
 def _tied_em(table: Table, labels: Array) -> Array:
@@ -176,6 +173,6 @@ def _tied_em(table: Table, labels: Array) -> Array:
         if np.array_equal(found, labels) or len(np.unique(found)) < len(means):
             break
         labels = found
-        shares = np.exp(np.maximum(logits - logits.max(axis=0), -40))
-        shares *= table.weights / shares.sum(axis=0)
+        softmax(logits)
+        shares = logits * table.weights
     return labels

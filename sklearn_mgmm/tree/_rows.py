@@ -68,9 +68,3 @@ def distinct_rows(X: Array, weights: Array) -> DistinctRows:
 
 def _differ(first: Array, second: Array) -> Array:
     return ((first != second) & ~(np.isnan(first) & np.isnan(second))).any(axis=1)
-
-
-def spread_sample(weights: Array, size: int) -> Array:
-    """Pick ``size`` rows at even steps along their cumulative weight."""
-    reached = np.cumsum(weights)
-    return np.searchsorted(reached, (np.arange(size) + 0.5) * (reached[-1] / size))

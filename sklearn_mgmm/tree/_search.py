@@ -15,7 +15,7 @@ from sklearn_mgmm._gaussian._density import (
     factorize,
     posterior,
 )
-from sklearn_mgmm._gaussian._moments import group_order
+from sklearn_mgmm._labels import group_order
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree import _proposals
 from sklearn_mgmm.tree._criteria import component_parameters

@@ -14,6 +14,7 @@ from sklearn_mgmm._gaussian._columns import (
 from sklearn_mgmm._gaussian._density import log_densities
 from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._sampling import strided_sample
 from sklearn_mgmm.tree._fitting import Fit, Prepared, finish, fit_tree, make_summary
 from sklearn_mgmm.tree._nodes import node_gaussians
 from sklearn_mgmm.tree._refinement import Refiner
@@ -53,12 +54,9 @@ def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit
     prepared = _prepare(summary, X, weights, settings)
     table = prepared.table
     columns = prepared.columns
-    keep = columns.varying
     counts = summary.counts * summary.unit / prepared.unit
-    old = Gaussians(counts, summary.means - columns.center, summary.covariances)
-    earlier = to_statistics(
-        old.marginal(keep).affine(np.diag(1 / columns.scale[keep]), np.zeros(len(keep)))
-    )
+    old = Gaussians(counts, summary.means, summary.covariances)
+    earlier = to_statistics(columns.standardize_gaussians(old))
 
     missing = max(settings.least_leaves - len(earlier) + 1, 1)
     alone = settings._replace(least_leaves=missing, n_components=None)
@@ -88,7 +86,7 @@ def _prepare(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Pr
     both = np.vstack([summary.means - spreads, summary.means + spreads, X])
     rows, weights, inverse, own_extent = distinct_rows(X, weights)
     extent = column_extent(np.nanmin(both, axis=0), np.nanmax(both, axis=0))
-    sample = X[:: -(-len(X) // SURVEY_SIZE)]
+    sample = strided_sample(X, SURVEY_SIZE)
     variance = settings.measurement_variance
     if variance is None:  # Any batch may show that the rounding is finer.
         finest = blur_flags(describe_columns(sample, own_extent), sample).variance

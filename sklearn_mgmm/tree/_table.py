@@ -16,7 +16,7 @@ from sklearn_mgmm._gaussian._density import (
 )
 from sklearn_mgmm._gaussian._missing import GappyMixture, gappy_rows
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.tree._rows import spread_sample
+from sklearn_mgmm._sampling import weighted_sample
 
 # The rows that a table is expected to have in its uniform background. So few, that
 # only a gross outlier is more probable there than in a leaf.
@@ -90,7 +90,9 @@ class Table:
         """Keep ``size`` draws, evenly spread, or all the rows if there are no more."""
         if len(self.Z) <= size:
             return self
-        rows, repeats = np.unique(spread_sample(self.weights, size), return_counts=True)
+        rows, repeats = np.unique(
+            weighted_sample(self.weights, size), return_counts=True
+        )
         # A sample is no more evidence than the whole.
         worth = min(self.weights.sum() / size, 1.0)
         return replace(self.take(rows), weights=worth * repeats)

@@ -6,7 +6,7 @@ from scipy.stats import chi2
 
 from sklearn_mgmm._gaussian._columns import FEW_LEVELS
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.tree._rows import spread_sample
+from sklearn_mgmm._sampling import weighted_sample
 
 # Kish's size leaves out the excess weight of this many of the heaviest rows.
 _N_ATOMS = 2
@@ -68,7 +68,7 @@ def _grid_lines(Z: Array, weights: Array) -> Array | None:
     """
     if 2 ** Z.shape[1] > len(Z):  # Too few rows for one cell, and a slow search.
         return None
-    probes = spread_sample(np.sqrt(weights), _N_PROBES)
+    probes = weighted_sample(np.sqrt(weights), _N_PROBES)
     tree = KDTree(Z, balanced_tree=False, compact_nodes=False)
     ranks = 2 + np.arange(min(2 * Z.shape[1], _N_STEPS))
     distances, near = tree.query(Z[probes], ranks)

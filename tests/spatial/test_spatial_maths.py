@@ -10,6 +10,7 @@ from sklearn_mgmm import StudentTSVGMM
 from sklearn_mgmm._gaussian._density import statistics_by_label
 from sklearn_mgmm._grid import read_lattice
 from sklearn_mgmm.spatial import (
+    _boxes,
     _graph,
     _initialize,
     _map_em,
@@ -167,12 +168,12 @@ def test_boxes_are_cut_at_the_mean_of_the_widest(n_dimensions):
         box, axis = np.unravel_index(squares.argmax(), squares.shape)
         above = points[:, axis] >= members[box][:, axis].mean()
         expected[(expected == box) & above] = new
-    assert_array_equal(_initialize._split_into_boxes(points.T, 20), expected)
+    assert_array_equal(_boxes.split_into_boxes(points.T, 20), expected)
 
 
 def test_there_are_no_more_boxes_than_values():
     values = np.random.default_rng(0).choice([-1e3, 0.1, 0.3, 7], 50_000)
-    boxes = _initialize._split_into_boxes(values[None], 96)
+    boxes = _boxes.split_into_boxes(values[None], 96)
     assert boxes.max() == 3
     assert adjusted_rand_score(np.unique(values, return_inverse=True)[1], boxes) == 1
 
