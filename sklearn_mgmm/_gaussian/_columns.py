@@ -112,11 +112,11 @@ def blur_flags(
     is_flag = ~((survey > low) & (survey < high)).any(axis=0)
     if is_flag.all():
         return columns
-    blur = is_flag * variance * (high - low) ** 2
+    blur = np.where(is_flag, variance * (high - low) ** 2, 0)
     return columns._replace(variance=np.fmax(columns.variance, blur))
 
 
-def blur_atoms(columns: Columns, survey: Array) -> Columns:
+def blur_point_masses(columns: Columns, survey: Array) -> Columns:
     """Blur a column as a flag is blurred, as far as one value stands out in it.
 
     A thin leaf on the zeros of an amount has a huge likelihood, but is no group.
@@ -183,7 +183,7 @@ def _describe(ordered: Array) -> tuple[float, float, float]:
     # Among distinct values, a sentinel is one outlier however many rows hold it.
     low = levels[len(levels) // 4]
     high = levels[-1 - (len(levels) + 1) // 4]
-    reach = _FENCE * (high - low) or np.inf
+    reach = _FENCE * (high - low) if high > low else np.inf
     bulk = ordered[(ordered >= low - reach) & (ordered <= high + reach)]
     center = bulk[len(bulk) // 2]
     # Rounding shows as ties. Without them, the gaps are only those of a sparse sample.

@@ -76,7 +76,7 @@ def dense_expectation(
         n_known = known.sum(axis=0)
         joint = _log_kernels(distances, n_known, dof)
         joint += np.log(components.weights)[:, None] - log_dets / 2
-        density, proba, surprise = _normalize(joint)
+        density, proba, row_entropies = _normalize(joint)
 
         inlying = weights[block] * (density >= floors[block])
         shares = proba * inlying
@@ -93,7 +93,7 @@ def dense_expectation(
         entropies, losses = _overlaps(proba, density - floors[block], partners)
         found = Expectation(
             log_likelihood=float(weights[block] @ np.maximum(density, floors[block])),
-            entropy=inlying @ surprise,
+            entropy=inlying @ row_entropies,
             outliers=(weights[block] - inlying).sum(),
             statistics=statistics,
             squares=shares @ inlying,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_mgmm._gaussian import _kernels
+from sklearn_mgmm._gaussian._kernels import Factors
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array, blocks, readonly, thread_map
 from sklearn_mgmm._simd import NEGLIGIBLE
@@ -15,10 +16,6 @@ EM_CUTOFF = 9.0
 # A product of two probabilities of exp(-46) is above the slow subnormal numbers.
 _LEAST_LOG = -46.0
 LOG_2_PI = float(np.log(2 * np.pi))
-
-# The kernels' view of a mixture: a common centre, log peak heights, whitening matrices
-# that act on [1, x - centre], and the centred means and marginal spreads by column.
-Factors = tuple[Array, Array, Array, Array, Array]
 
 
 class Expectation(NamedTuple):
@@ -95,8 +92,13 @@ def factorize(
     if noise is not None:
         peaks -= 0.5 * (inverse**2 @ noise).sum(axis=1)
     whiteners = np.concatenate([-inverse @ means[..., None], inverse], axis=2)
-    spans = np.sqrt(covariances.diagonal(axis1=1, axis2=2).T, order="C")
-    return np.array(center, float), peaks, whiteners, means.T.copy(), spans
+    return Factors(
+        center=np.array(center, float),
+        peaks=peaks,
+        whiteners=whiteners,
+        means=means.T.copy(),
+        spreads=np.sqrt(covariances.diagonal(axis1=1, axis2=2).T, order="C"),
+    )
 
 
 def _tasks(X: Array, n_components: int) -> list[slice]:
@@ -128,12 +130,13 @@ def classify(
     labels = np.empty(len(X), np.intp)
 
     def run(task: slice) -> None:
+        places = task if order is None else order[task]
         rows = X[task] if order is None else X.take(order[task], axis=0)
         out = np.empty(len(rows), np.intp)
         _kernels.classify(_block(rows, columns), factors, out)
-        labels[task if order is None else order[task]] = out
+        labels[places] = out
 
-    thread_map(run, _tasks(X, len(factors[1])), n_jobs)
+    thread_map(run, _tasks(X, len(factors.peaks)), n_jobs)
     return labels
 
 
@@ -146,7 +149,7 @@ def posterior(
     proba: bool,
 ) -> tuple[Array, Array]:
     """Return the log-densities, and the responsibilities (empty unless ``proba``)."""
-    n_components = len(factors[1])
+    n_components = len(factors.peaks)
     log_density = np.empty(len(X))
     table = np.zeros((len(X) if proba else 0, n_components))
 
@@ -178,7 +181,7 @@ def draw_labels(
             draws[task],
         )
 
-    thread_map(run, _tasks(X, len(factors[1])), n_jobs)
+    thread_map(run, _tasks(X, len(factors.peaks)), n_jobs)
     return log_density, draws.astype(np.intp)
 
 
@@ -261,7 +264,7 @@ def log_densities(
 def squared_distances(X: Array, gaussians: Whitened) -> Array:
     """Return the squared Mahalanobis distances, of shape (n_components, n_rows)."""
     factors = factorize(gaussians)
-    factors[1][:] = 0  # the peaks
+    factors.peaks[:] = 0
     out = np.empty((len(gaussians.weights), len(X)))
     _kernels.dense_log_densities(readonly(X), factors, out, 0, -np.inf)
     return np.multiply(out, -2, out=out)

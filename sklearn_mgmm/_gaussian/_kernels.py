@@ -5,7 +5,7 @@ runs along rows and vectorises. A tile's row 0 is all ones, which makes a whiten
 matrix carry the mean and a scatter matrix carry the count.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,26 @@ TILE = 128
 _FARTHEST = 1e300
 # Keeps a logarithm finite.
 _TINY = 1e-200
+
+
+class Factors(NamedTuple):
+    """A mixture, as the kernels read it."""
+
+    center: Array  # (d,), taken off every row
+    peaks: Array  # (n_components,), the log of each weighted density at its mean
+    whiteners: Array  # (n_components, d, d + 1), which act on [1, x - center]
+    means: Array  # (d, n_components), less the centre
+    spreads: Array  # (d, n_components), the marginal standard deviations
+
+
+class Candidates(NamedTuple):
+    """The components that matter to one tile. Only the first ``count`` are filled."""
+
+    components: Array  # (n_components,), their numbers
+    table: Array  # (n_components, TILE), log-densities, and later responsibilities
+    best: Array  # (TILE,), each row's greatest log-density, and later its total
+    bounds: Array  # (n_components,), scratch
+    work: Array  # (2, TILE), scratch
 
 
 @routine
@@ -35,8 +55,14 @@ def _load(X: Array, start: int, center: Array, tile: Array) -> int:
 def _four_factors(
     row: Array, terms: tuple[int, int, int, int]
 ) -> tuple[float, float, float, float]:
+    """Return four entries of a row, with 0 for one whose index is a repeat."""
     a, b, c, e = terms
-    return row[a], row[b] * (b > a), row[c] * (c > b), row[e] * (e > c)
+    return (
+        row[a],
+        row[b] if b > a else 0.0,
+        row[c] if c > b else 0.0,
+        row[e] if e > c else 0.0,
+    )
 
 
 @routine
@@ -153,7 +179,7 @@ def whiten(matrices: Array) -> Array:
 
 
 @routine
-def _bound(tile: Array, peaks: Array, means: Array, spans: Array, out: Array) -> None:
+def _bound(tile: Array, peaks: Array, means: Array, spreads: Array, out: Array) -> None:
     """Bound each component's log-density over the box that holds a tile."""
     for k in range(len(peaks)):
         out[k] = 0.0
@@ -163,51 +189,47 @@ def _bound(tile: Array, peaks: Array, means: Array, spans: Array, out: Array) ->
             low = min(low, tile[j + 1, i])
             high = max(high, tile[j + 1, i])
         for k in range(len(peaks)):
-            gap = max(low - means[j, k], means[j, k] - high) / spans[j, k]
+            gap = max(low - means[j, k], means[j, k] - high) / spreads[j, k]
             out[k] = max(out[k], gap)
     for k in range(len(peaks)):
         out[k] = peaks[k] - 0.5 * min(out[k] * out[k], _FARTHEST)
 
 
 @routine
-def _contenders(
-    tile: Array,
-    factors: tuple[Array, Array, Array, Array, Array],
-    cutoff: float,
-    scratch: tuple[Array, Array, Array, Array, Array],
-    n_previous: int,
+def _find_candidates(
+    tile: Array, factors: Factors, cutoff: float, found: Candidates, n_previous: int
 ) -> int:
-    """Find the components that come within ``cutoff`` of the best in some row.
+    """Count the components that come within ``cutoff`` of the best in some row.
 
-    Their numbers go to ``active``, their log-densities to ``table`` and each row's
-    greatest to ``best``. The last tile's contenders are tried first, as they usually
-    set a bar that the box bound of most others fails to reach.
+    The last tile's candidates are tried first. They usually raise the threshold so far
+    that the bound rules out most other components.
     """
-    _, peaks, whiteners, means, spans = factors
-    active, table, best, bounds, work = scratch
-    _bound(tile, peaks, means, spans, bounds)
+    components, table, best, bounds, work = found
+    n_components = len(factors.peaks)
+    _bound(tile, factors.peaks, factors.means, factors.spreads, bounds)
     for i in range(TILE):
         best[i] = -np.inf
-    bar = -np.inf
+    threshold = -np.inf
     count = 0
-    for turn in range(n_previous + len(peaks)):
-        k = active[turn] if turn < n_previous else turn - n_previous
-        if not bounds[k] > bar:
+    for turn in range(n_previous + n_components):
+        k = components[turn] if turn < n_previous else turn - n_previous
+        if not bounds[k] > threshold:
             continue
-        bounds[k] = -np.inf
-        _log_density(tile, whiteners[k], peaks[k], work, table[count])
-        close = ahead = 0
+        bounds[k] = -np.inf  # so that it is not tried twice
+        _log_density(tile, factors.whiteners[k], factors.peaks[k], work, table[count])
+        n_close = 0
+        n_improved = 0
         for i in range(TILE):
-            close += table[count, i] >= best[i] - cutoff
-            ahead += table[count, i] > best[i]
+            n_close += table[count, i] >= best[i] - cutoff
+            n_improved += table[count, i] > best[i]
             best[i] = max(best[i], table[count, i])
-        if ahead:
-            bar = np.inf
+        if n_improved:
+            threshold = np.inf
             for i in range(TILE):
-                bar = min(bar, best[i])
-            bar -= cutoff + 1e-6 * (1 + abs(bar))
-        if close:
-            active[count] = k
+                threshold = min(threshold, best[i])
+            threshold -= cutoff + 1e-6 * (1 + abs(threshold))
+        if n_close:
+            components[count] = k
             count += 1
     return count
 
@@ -236,33 +258,31 @@ def _normalize(
 
 
 @kernel
-def _scratch(n_components: int) -> tuple[Array, Array, Array, Array, Array]:
-    return (
-        np.empty(n_components, np.intp),
-        np.empty((n_components, TILE)),
-        np.empty(TILE),
-        np.empty(n_components),
-        np.empty((2, TILE)),
+def _no_candidates(n_components: int) -> Candidates:
+    return Candidates(
+        components=np.empty(n_components, np.intp),
+        table=np.empty((n_components, TILE)),
+        best=np.empty(TILE),
+        bounds=np.empty(n_components),
+        work=np.empty((2, TILE)),
     )
 
 
 @kernel
-def classify(
-    X: Array, factors: tuple[Array, Array, Array, Array, Array], labels: Array
-) -> None:
+def classify(X: Array, factors: Factors, labels: Array) -> None:
     """Write the most probable component of each row; a tie goes to the first."""
     tile = np.empty((X.shape[1] + 1, TILE))
-    scratch = _scratch(len(factors[1]))
-    active, table, best, _, work = scratch
+    found = _no_candidates(len(factors.peaks))
+    components, table, best, _, work = found
     winner = work[0]
     count: Any = np.intp(0)  # A literal 0 would compile the routines twice.
     for start in range(0, len(X), TILE):
-        size = _load(X, start, factors[0], tile)
-        count = _contenders(tile, factors, 0.0, scratch, count)
+        size = _load(X, start, factors.center, tile)
+        count = _find_candidates(tile, factors, 0.0, found, count)
         for i in range(TILE):
-            winner[i] = len(active)
+            winner[i] = len(components)
         for c in range(count):
-            k = float(active[c])
+            k = float(components[c])
             for i in range(TILE):
                 winner[i] = min(winner[i], k if table[c, i] == best[i] else np.inf)
         for i in range(size):
@@ -272,7 +292,7 @@ def classify(
 @kernel
 def posterior(
     X: Array,
-    factors: tuple[Array, Array, Array, Array, Array],
+    factors: Factors,
     cutoff: float,
     log_density: Array,
     proba: Array,
@@ -283,31 +303,31 @@ def posterior(
     If ``draws`` has a uniform number for each row, it becomes a label drawn from them.
     """
     tile = np.empty((X.shape[1] + 1, TILE))
-    scratch = _scratch(len(factors[1]))
-    active, table, best, _, work = scratch
+    found = _no_candidates(len(factors.peaks))
+    components, table, best, _, work = found
     entropy = np.empty(TILE)
     count: Any = np.intp(0)
     for start in range(0, len(X), TILE):
-        size = _load(X, start, factors[0], tile)
-        count = _contenders(tile, factors, cutoff, scratch, count)
+        size = _load(X, start, factors.center, tile)
+        count = _find_candidates(tile, factors, cutoff, found, count)
         _normalize(table, count, cutoff, best, work[0], entropy)
         for i in range(size):
             log_density[start + i] = best[i]
             if len(proba):
                 for c in range(count):
-                    proba[start + i, active[c]] = table[c, i]
+                    proba[start + i, components[c]] = table[c, i]
             if len(draws):
                 c = 0
                 left = draws[start + i] - table[0, i]
                 while left >= 0 and c + 1 < count:
                     c += 1
                     left -= table[c, i]
-                draws[start + i] = active[c]
+                draws[start + i] = components[c]
 
 
 @routine
 def _add_overlaps(
-    scratch: tuple[Array, Array, Array, Array, Array],
+    found: Candidates,
     count: int,
     weights: Array,
     floor: float,
@@ -315,9 +335,11 @@ def _add_overlaps(
     overlaps: Array,
 ) -> None:
     """Add each component's entropy against its partners, then its loss if deleted."""
-    active, table, density = scratch[:3]
+    components = found.components
+    table = found.table
+    density = found.best
     for c in range(count):
-        k = active[c]
+        k = components[c]
         loss = 0.0
         for i in range(TILE):
             a = table[c, i]
@@ -326,7 +348,7 @@ def _add_overlaps(
         overlaps[k, -1] += loss
         for p in range(partners.shape[1]):
             for e in range(count):
-                if active[e] != partners[k, p]:
+                if components[e] != partners[k, p]:
                     continue
                 entropy = 0.0
                 for i in range(TILE):
@@ -342,7 +364,7 @@ def _add_overlaps(
 def expectation(
     X: Array,
     weights: Array,
-    factors: tuple[Array, Array, Array, Array, Array],
+    factors: Factors,
     cutoff: float,
     floor: float,
     partners: Array,
@@ -355,16 +377,18 @@ def expectation(
     Return their log-likelihood, the entropy of their labels, and the others' weight.
     """
     tile = np.empty((X.shape[1] + 1, TILE))
-    scratch = _scratch(len(factors[1]))
-    active, table, best, _, work = scratch
+    found = _no_candidates(len(factors.peaks))
+    components, table, best, _, work = found
     tile_weights = np.empty(TILE)
     entropies = np.empty(TILE)
     row = np.empty(len(tile))
-    total = entropy = outliers = 0.0
+    total = 0.0
+    entropy = 0.0
+    outliers = 0.0
     count: Any = np.intp(0)
     for start in range(0, len(X), TILE):
-        size = _load(X, start, factors[0], tile)
-        count = _contenders(tile, factors, cutoff, scratch, count)
+        size = _load(X, start, factors.center, tile)
+        count = _find_candidates(tile, factors, cutoff, found, count)
         _normalize(table, count, cutoff, best, work[0], entropies)
         for i in range(TILE):
             weight = weights[start + i] if i < size else 0.0
@@ -373,34 +397,33 @@ def expectation(
             total += tile_weights[i] * best[i]
             entropy += tile_weights[i] * entropies[i]
         if partners.size:
-            _add_overlaps(scratch, count, tile_weights, floor, partners, overlaps)
+            _add_overlaps(found, count, tile_weights, floor, partners, overlaps)
         for c in range(count):
             square = 0.0
             for i in range(TILE):
                 table[c, i] *= tile_weights[i]
                 square += table[c, i] * tile_weights[i]
-            squares[active[c]] += square
-            _add_rows(tile, table[c], row, statistics[active[c]])
+            squares[components[c]] += square
+            _add_rows(tile, table[c], row, statistics[components[c]])
     return total, entropy, outliers
 
 
 @kernel
 def dense_log_densities(
     X: Array,
-    factors: tuple[Array, Array, Array, Array, Array],
+    factors: Factors,
     out: Array,
     first: int,
     least: float,
 ) -> None:
     """Write every component's log-density of row i to ``out[:, first + i]``."""
-    center, peaks, whiteners = factors[:3]
     tile = np.empty((X.shape[1] + 1, TILE))
     work = np.empty((2, TILE))
     row = np.empty(TILE)
     for start in range(0, len(X), TILE):
-        size = _load(X, start, center, tile)
-        for k in range(len(peaks)):
-            _log_density(tile, whiteners[k], peaks[k], work, row)
+        size = _load(X, start, factors.center, tile)
+        for k in range(len(factors.peaks)):
+            _log_density(tile, factors.whiteners[k], factors.peaks[k], work, row)
             target = out[k, first + start :]
             for i in range(size):
                 target[i] = max(row[i], least)

@@ -51,6 +51,28 @@ def _factor_gaps(precision: Array, gaps: Array, root: Array) -> float:
     return log_det
 
 
+@routine
+def _predict_gaps(
+    precision: Array, gaps: Array, root: Array, normals: Array, pull: Array, row: Array
+) -> None:
+    """Fill the gaps of a centred row, which are 0, with their conditional mean.
+
+    That is -RᵀR times the precision's rows at the gaps, times the row. Standard
+    ``normals``, if there are any, turn it into a draw. ``pull`` is scratch.
+    """
+    for a in range(len(gaps)):
+        total = 0.0
+        for j in range(len(row)):
+            total -= precision[gaps[a], j] * row[j]
+        pull[a] = total
+    for a in range(len(gaps)):
+        white = normals[a] if len(normals) else 0.0
+        for b in range(a + 1):
+            white += root[a, b] * pull[b]
+        for b in range(a + 1):
+            row[gaps[b]] += root[a, b] * white
+
+
 @kernel
 def _condition(
     X: Array,
@@ -58,9 +80,13 @@ def _condition(
     model: tuple[Array, ...],
     weights: Array,
     normals: Array,
-    out: tuple[Array, ...],
+    out: Conditional,
 ) -> None:
-    """Fill in the arrays of a ``Conditional`` that are not empty."""
+    """Write the distances of ``out`` if it has no room for filled rows, or else those.
+
+    ``pairs`` (2, n_pairs) holds rows of X over components. The covariances are summed
+    only if there are ``weights`` (n_pairs,). ``normals`` has d columns, or none.
+    """
     means, whiteners, precisions = model
     distances, log_dets, filled, variances, covariances = out
     d = X.shape[1]
@@ -71,25 +97,15 @@ def _condition(
     for p in range(pairs.shape[1]):
         i = pairs[0, p]
         k = pairs[1, p]
-        m = 0
+        n_gaps = 0
         for j in range(d):
+            # Writing every column avoids a branch that could not be predicted.
             missing = np.isnan(X[i, j])
-            gaps[m] = j
+            gaps[n_gaps] = j
             centered[j] = 0.0 if missing else X[i, j] - means[k, j]
-            m += missing
-        log_dets[p] = _factor_gaps(precisions[k], gaps, root[:m])
-
-        for a in range(m):
-            total = 0.0
-            for j in range(d):
-                total -= precisions[k, gaps[a], j] * centered[j]
-            pull[a] = total
-        for a in range(m):
-            white = normals[p, a] if len(normals) else 0.0
-            for b in range(a + 1):
-                white += root[a, b] * pull[b]
-            for b in range(a + 1):
-                centered[gaps[b]] += root[a, b] * white
+            n_gaps += missing
+        log_dets[p] = _factor_gaps(precisions[k], gaps, root[:n_gaps])
+        _predict_gaps(precisions[k], gaps[:n_gaps], root, normals[p], pull, centered)
 
         if not len(filled):
             for a in range(d):
@@ -98,15 +114,17 @@ def _condition(
                     white += whiteners[k, a, j] * centered[j]
                 distances[p] += white * white
             continue
+
         for j in range(d):
             filled[p, j] = X[i, j]
-        for a in range(m):
+        for a in range(n_gaps):
             filled[p, gaps[a]] = means[k, gaps[a]] + centered[gaps[a]]
             for b in range(a + 1):
                 variances[p, gaps[b]] += root[a, b] ** 2
-                for c in range(b + 1 if len(weights) else 0):
-                    term = weights[p] * root[a, b] * root[a, c]
-                    covariances[k, gaps[b], gaps[c]] += term
+                if len(weights):
+                    for c in range(b + 1):
+                        term = weights[p] * root[a, b] * root[a, c]
+                        covariances[k, gaps[b], gaps[c]] += term
 
 
 class GappyMixture:
@@ -164,7 +182,7 @@ class GappyMixture:
         variances = np.empty(X.shape)
         for block, _, proba in self.posteriors(X):
             if labels is not None:
-                proba = 1.0 * (labels[block, None] == np.arange(proba.shape[1]))
+                proba = np.eye(proba.shape[1])[labels[block]]
             rows, components = np.nonzero(proba > _NEGLIGIBLE)
             found = self._condition(X[block], rows, components)
             starts = np.searchsorted(rows, np.arange(len(proba)))
@@ -215,7 +233,7 @@ class GappyMixture:
             np.array([rows, components], np.intp),
             tuple(map(readonly, model)),
             readonly(np.empty(0) if weights is None else weights),
-            readonly(np.empty((0, 0)) if normals is None else normals),
-            tuple(out),
+            readonly(np.empty((len(rows), 0)) if normals is None else normals),
+            out,
         )
         return out

@@ -37,6 +37,7 @@ from sklearn_mgmm.cluster._projection import (
     projected_variance,
 )
 from sklearn_mgmm.tree import MGMMTree, _dask
+from sklearn_mgmm.tree._estimator import leaf_evidence
 from sklearn_mgmm.tree._input import check_rows, map_rows
 from sklearn_mgmm.tree._mixture import FlatMixture
 from sklearn_mgmm.tree._rows import distinct_rows
@@ -157,21 +158,22 @@ class MGMMClustering(ClusterMixin, Versioned):
         rows = check_rows(self, X, reset=True, max_columns=MAX_COLUMNS)
         seed = draw_seed(self.random_state)
         self._projection = None
-        table = X
+        table = X  # The tree gets any column names.
         components = rows
         if rows.shape[1] > N_COMPONENTS:
             survey = _in_memory(rows, sample_weight, SURVEY_SIZE, seed)
             self._projection = fit_projection(*survey, seed)
-            table = components = self._project(rows)
+            components = self._project(rows)
+            table = components
 
         sample, weights = _in_memory(components, sample_weight, 4 * MOST_ROWS, seed)
         if self._projection is None:
             variance = flag_variance(sample, weights)
         else:
             variance = projected_variance(self._projection)
-        limit = self.max_leaf_nodes or _leaf_limit(
-            sample, weights, self.n_clusters or 1
-        )
+        limit = self.max_leaf_nodes
+        if limit is None:
+            limit = _leaf_limit(sample, weights, self.n_clusters or 1)
         self.estimator_ = self._fit_tree(table, sample_weight, variance, limit, seed)
         hierarchy = self._link(sample, weights, variance, seed)
         self._leaves = hierarchy.leaves._asdict()
@@ -378,11 +380,12 @@ class MGMMClustering(ClusterMixin, Versioned):
         )
         if tree.n_components_ == 1:
             return single_leaf(leaves)
+        counts, unit = leaf_evidence(tree)
         graph = build_graph(
             X,
-            weights / tree._summary.unit,
+            weights / unit,
             leaves,
-            tree._summary.counts,
+            counts,
             variance,
             np.random.default_rng(seed),
             one_unit=self._projection is not None,

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn_mgmm._gaussian._density import Whitened
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.cluster._graph import Graph
+from sklearn_mgmm.cluster._graph import NeighborGraph
 from sklearn_mgmm.cluster._linkage import count_clusters, link_leaves
 from sklearn_mgmm.cluster._smoothing import TRACE, responsibilities, smooth_leaves
 from sklearn_mgmm.cluster._valleys import find_valleys
@@ -30,7 +30,10 @@ def single_leaf(leaves: FlatMixture) -> Hierarchy:
 
 
 def fit_hierarchy(
-    graph: Graph, tree_leaves: FlatMixture, least_clusters: int, n_jobs: int | None
+    graph: NeighborGraph,
+    tree_leaves: FlatMixture,
+    least_clusters: int,
+    n_jobs: int | None,
 ) -> Hierarchy:
     """Smooth a tree's leaves over the graph, merge them, and count the clusters."""
     unsmoothed = Whitened.of(graph.columns.standardize_gaussians(tree_leaves.gaussians))

@@ -28,7 +28,7 @@ _NEIGHBOR_SHARE = 1 / 8
 _COPY_DISTANCE = 0.1
 
 
-class Graph(NamedTuple):
+class NeighborGraph(NamedTuple):
     """Standardised rows without gaps, and the links between them."""
 
     rows: Array  # (n_rows, d)
@@ -47,7 +47,7 @@ def build_graph(
     rng: np.random.Generator,
     *,
     one_unit: bool,
-) -> Graph:
+) -> NeighborGraph:
     """Sample the rows that some leaves were fitted to, and link them.
 
     Parameters
@@ -88,7 +88,9 @@ def build_graph(
         shares, _, covariances = columns.standardize_gaussians(leaves.gaussians)
         points = dithered / np.sqrt(shares @ covariances.diagonal(axis1=1, axis2=2))
     kept = _without_copies(points)
-    return Graph(Z[kept], dithered[kept], weights[kept], _links(points[kept]), columns)
+    return NeighborGraph(
+        Z[kept], dithered[kept], weights[kept], _links(points[kept]), columns
+    )
 
 
 def _sample(X: Array, weights: Array, size: int) -> tuple[Array, Array]:

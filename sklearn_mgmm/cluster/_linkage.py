@@ -52,10 +52,8 @@ def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Li
     total = degrees.sum()
     scored = links * ~np.isnan(valleys)
     links = links + np.outer(degrees, degrees / total) / (_UNLINKED * (1 + gaps))
-    # Each of these adds up when clusters merge.
-    sums = np.array([links, scored, scored * np.nan_to_num(valleys)])
-    sums[0][np.diag_indices(n_leaves)] = -np.inf
-
+    np.fill_diagonal(links, -np.inf)
+    scored_valleys = scored * np.nan_to_num(valleys)
     nodes = np.arange(n_leaves)
     children = np.empty((n_leaves - 1, 2), np.intp)
     distances = np.empty(n_leaves - 1)
@@ -63,19 +61,20 @@ def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Li
     contacts = np.empty(n_leaves - 1)
     scores = np.empty(n_leaves - 1)
     for step in range(n_leaves - 1):
-        similarities = sums[0] / np.outer(degrees, degrees / total)
+        similarities = links / np.outer(degrees, degrees / total)
         a, b = np.unravel_index(similarities.argmax(), similarities.shape)
         children[step] = nodes[[a, b]]
         distances[step] = 1 / similarities[a, b]
         sizes[step] = min(degrees[a], degrees[b])
-        contacts[step] = sums[0, a, b] / max(degrees[a], degrees[b])
-        scores[step] = sums[2, a, b] / (sums[1, a, b] + 1e-12)
+        contacts[step] = links[a, b] / max(degrees[a], degrees[b])
+        scores[step] = scored_valleys[a, b] / (scored[a, b] + 1e-12)
         nodes[a] = n_leaves + step
         degrees[a] += degrees[b]
-        sums[:, a] += sums[:, b]
-        sums[:, :, a] += sums[:, :, b]
-        sums[0, b] = -np.inf
-        sums[0, :, b] = -np.inf
+        for sums in links, scored, scored_valleys:
+            sums[a] += sums[b]
+            sums[:, a] += sums[:, b]
+        links[b] = -np.inf
+        links[:, b] = -np.inf
     return Linkage(
         children=children,
         distances=np.maximum.accumulate(distances),

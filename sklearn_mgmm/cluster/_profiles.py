@@ -67,9 +67,8 @@ def cluster_text(
         spreads = np.sqrt(variances.sum(axis=0) + gaps**2)
         differs = gaps > 1e-12 * abs(means[0])
         contrasts = np.divide(gaps, spreads, out=np.zeros(len(gaps)), where=differs)
-        for j in np.argsort(-contrasts, kind="stable")[
-            : min(max_features, differs.sum())
-        ]:
+        n_shown = min(max_features, differs.sum())
+        for j in np.argsort(-contrasts, kind="stable")[:n_shown]:
             own, rest = (
                 _mean_and_sd(means[side, j], variances[side, j], gaps[j], digits)
                 for side in (0, 1)

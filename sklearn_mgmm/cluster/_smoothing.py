@@ -11,7 +11,7 @@ from sklearn_mgmm._gaussian._density import (
     weighted_statistics,
 )
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.cluster._graph import Graph
+from sklearn_mgmm.cluster._graph import NeighborGraph
 
 # The steps of the mean field, and the nats by which unanimous neighbours sway a row.
 _N_STEPS = 5
@@ -22,13 +22,15 @@ _TRUSTED_COLUMNS = 4
 TRACE = 1e-3
 
 
-def responsibilities(graph: Graph, leaves: Whitened, n_jobs: int | None) -> Array:
+def responsibilities(
+    graph: NeighborGraph, leaves: Whitened, n_jobs: int | None
+) -> Array:
     """Return the probability of each leaf, of shape (n_rows, n_leaves)."""
     _, proba = posterior(graph.rows, factorize(leaves), n_jobs, proba=True)
     return proba
 
 
-def smooth_leaves(graph: Graph, proba: Array, n_jobs: int | None) -> Whitened:
+def smooth_leaves(graph: NeighborGraph, proba: Array, n_jobs: int | None) -> Whitened:
     """Take one step of EM under a Potts prior on the graph.
 
     ``proba``, of shape (n_rows, n_leaves), holds the responsibilities without it.

@@ -4,7 +4,7 @@ import numpy as np
 
 from sklearn_mgmm._gaussian._density import Whitened, squared_distances
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.cluster._graph import Graph
+from sklearn_mgmm.cluster._graph import NeighborGraph
 
 # Rows are counted at these places on the way from one mean to the other, in a window
 # that reaches this share of the way to each side.
@@ -14,12 +14,14 @@ _REACH = 0.2
 _LEAST_LINKS = 0.01
 
 
-def find_valleys(graph: Graph, leaves: Whitened, proba: Array, links: Array) -> Array:
+def find_valleys(
+    graph: NeighborGraph, leaves: Whitened, proba: Array, links: Array
+) -> Array:
     """Return ``valley_score`` for each two neighbouring leaves, and NaN for others.
 
     Parameters
     ----------
-    graph : Graph
+    graph : NeighborGraph
         The rows.
     leaves : Whitened
         The leaves, in its columns.

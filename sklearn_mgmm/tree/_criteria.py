@@ -1,6 +1,7 @@
 """What a split gains and what it costs, under each criterion."""
 
 from math import lgamma
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaln, xlogy
@@ -9,9 +10,43 @@ from sklearn_mgmm._gaussian._moments import from_statistics
 from sklearn_mgmm._gaussian._niw import assess
 from sklearn_mgmm._gaussian._prior import Groups, Prior, Scores
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.tree._settings import Settings
 
 CRITERIA = ("mic", "bayes_factor", "aic")
+
+
+class Criterion(NamedTuple):
+    """What the objective charges for leaves, in nats."""
+
+    name: str  # one of CRITERIA
+    penalty: float  # λ
+    tol: float  # the nats a row that EM leaves unsettled
+
+    @property
+    def counts_entropy(self) -> bool:
+        """Whether it is on the mixture's likelihood, and not on labelled rows."""
+        return self.name != "bayes_factor"
+
+    def leaf_charges(
+        self, groups: Groups, scores: Scores, prior: Prior, total: float
+    ) -> Array:
+        """Return the charge (n_groups,) for each leaf, among ``total`` rows."""
+        counts = groups.counts
+        d = len(prior.scale)
+        if self.name == "aic":
+            entries = d if prior.family.diagonal_components else d * (d + 1) / 2
+            costs = 1 + d + entries * groups.dofs / (groups.dofs + prior.dof)
+        else:
+            of_weights = np.log1p(total) - np.log1p(2 * np.pi * counts) / 2
+            costs = scores.fit - scores.evidence + of_weights
+        # Halving a leaf must gain more than EM leaves unsettled.
+        costs -= self.tol * counts * np.log(counts / total) / np.log(2)
+        return self.penalty * costs
+
+    def size_value(self, n_leaves: int) -> float:
+        """Return the term for the Dirichlet's normaliser and the leaves' orders."""
+        if self.name == "aic":
+            return 0.0
+        return self.penalty * (lgamma(n_leaves) + lgamma(n_leaves + 1))
 
 
 def component_parameters(n_features: int) -> int:
@@ -37,9 +72,8 @@ def score_splits(
     """
     n_splits = len(pairs)
     statistics = np.concatenate([pairs.sum(axis=1), pairs[:, 0], pairs[:, 1]])
-    groups = from_statistics(statistics, np.tile(noise, (3, 1)))._replace(
-        weights=statistics[:, 0, 0]
-    )
+    groups = from_statistics(statistics, np.tile(noise, (3, 1)))
+    groups = groups._replace(weights=statistics[:, 0, 0])
     priors = groups.take(np.tile(np.arange(n_splits), 3))
     fit, evidence = np.reshape(assess(priors, groups), (2, 3, n_splits))
     counts = groups.weights.reshape(3, n_splits)
@@ -54,28 +88,3 @@ def score_splits(
     if criterion == "aic":
         return gain, np.full(n_splits, float(component_parameters(noise.shape[1])))
     return gain, (fit - evidence)[1:].sum(axis=0)
-
-
-def leaf_charges(
-    groups: Groups, scores: Scores, prior: Prior, total: float, settings: Settings
-) -> Array:
-    """Return what the objective charges for each leaf, in nats."""
-    counts = groups.counts
-    d = len(prior.scale)
-    log_shares = np.log(counts / total)
-    if settings.criterion == "aic":
-        entries = d if prior.family.diagonal_components else d * (d + 1) / 2
-        costs = 1 + d + entries * groups.dofs / (groups.dofs + prior.dof)
-    else:
-        of_weights = np.log1p(total) - np.log1p(2 * np.pi * counts) / 2
-        costs = scores.fit - scores.evidence + of_weights
-    # EM leaves tol nats a row unsettled, so halving a leaf must gain more than that.
-    costs -= settings.tol * counts * log_shares / np.log(2)
-    return settings.split_penalty * costs
-
-
-def size_value(n_leaves: int, settings: Settings) -> float:
-    """Return the term for the Dirichlet's normaliser and the orders of the leaves."""
-    if settings.criterion == "aic":
-        return 0.0
-    return settings.split_penalty * (lgamma(n_leaves) + lgamma(n_leaves + 1))

@@ -45,7 +45,8 @@ def by_rows(X: Any) -> tuple[DaskArray, Any]:
         header = None
         rows = X
     rows = _as_array(rows)
-    rows = rows if rows.numblocks[1] == 1 else rows.rechunk({0: "auto", 1: -1})
+    if rows.numblocks[1] > 1:
+        rows = rows.rechunk({0: "auto", 1: -1})
     return rows, rows if header is None else header
 
 
@@ -71,12 +72,13 @@ def map_chunks(
     X: DaskArray, function: Callable[[Array], Array], empty: Array
 ) -> DaskArray:
     """Apply a function lazily to each chunk; ``empty`` is its result for no rows."""
-    shape = (
-        {"drop_axis": 1}
-        if empty.ndim == 1
-        else {"chunks": (X.chunks[0], empty.shape[1:])}
-    )
-    return X.map_blocks(lambda chunk: function(check_chunk(chunk)), meta=empty, **shape)
+
+    def run(chunk: Array) -> Array:
+        return function(check_chunk(chunk))
+
+    if empty.ndim == 1:
+        return X.map_blocks(run, meta=empty, drop_axis=1)
+    return X.map_blocks(run, meta=empty, chunks=(X.chunks[0], empty.shape[1:]))
 
 
 def each_chunk(
@@ -115,9 +117,9 @@ def _sample_chunk(
     """Return a random share of a chunk's rows, their weights, and its column limits."""
     rows = check_chunk(chunk)[weights > 0]
     weights = weights[weights > 0]
-    limits = (
-        np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)]) if len(rows) else rows
-    )
+    if not len(rows):
+        return rows, weights, rows
+    limits = np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
     # Rounding up keeps a row of even the smallest chunk.
     size = int(np.ceil(rate * len(rows)))
     chosen = np.random.default_rng(seed).choice(len(rows), size, replace=False)

@@ -246,9 +246,8 @@ class MGMMTree(DensityMixin, Versioned):
         rows = check_rows(self, X, reset=True)
         settings = self._settings()
         if _dask.is_dask(rows):
-            return self._store(
-                _dask.fit_chunks(rows, sample_weight, settings), settings
-            )
+            fit = _dask.fit_chunks(rows, sample_weight, settings)
+            return self._store(fit, settings)
         fit, order = fit_tree(rows, check_weights(sample_weight, len(rows)), settings)
         self._store(fit, settings)
         self.labels_ = self._density().leaves.labels(rows, self.n_jobs, order)
@@ -700,7 +699,8 @@ class MGMMTree(DensityMixin, Versioned):
             raise ValueError(f"given must be 'inputs' or 'row', got {given!r}.")
         known, wanted = self._inputs_and_targets(inputs, targets)
         whole = given == "row" or np.shape(X)[1:] != known.shape
-        rows = check_in_memory(self if whole else self.marginal(known), X, reset=False)
+        checker = self if whole else self.marginal(known)
+        rows = check_in_memory(checker, X, reset=False)
         mixture = self._density().leaves
         labels = mixture.labels(rows, self.n_jobs) if given == "row" else None
         values = rows[:, known] if whole else rows
@@ -816,19 +816,18 @@ class MGMMTree(DensityMixin, Versioned):
         leaves = node_gaussians(tree, tree.leaves)
         groups = leaves._replace(weights=self._n_rows() * leaves.weights)
         model = clone(self)
-        model._set_fit(
-            Fit(
-                tree,
-                constant.copy(),
-                variance.copy(),
-                self.covariance_type_,
-                self.degrees_of_freedom_prior_,
-                self.outlier_weight_,
-                self.n_iter_,
-                self.converged_,
-                make_summary(groups, variance, constant, seen.unit, seen.outliers),
-            )
+        fit = Fit(
+            tree=tree,
+            constant=constant.copy(),
+            variance=variance.copy(),
+            covariance_type=self.covariance_type_,
+            prior_dof=self.degrees_of_freedom_prior_,
+            outlier_weight=self.outlier_weight_,
+            n_iter=self.n_iter_,
+            converged=self.converged_,
+            summary=make_summary(groups, variance, constant, seen.unit, seen.outliers),
         )
+        model._set_fit(fit)
         if np.ndim(np.asarray(self.measurement_variance)):
             model.measurement_variance = variance.copy()
         model.n_features_in_ = len(constant)
@@ -863,10 +862,9 @@ class MGMMTree(DensityMixin, Versioned):
         k = self.n_components_
         d = int((~self.constant_columns_).sum())
         entries = d if self.covariance_type_ == "diag" else d * (d + 1) // 2
-        tied = self.covariance_type_ == "tied" or np.isinf(
-            self.degrees_of_freedom_prior_
-        )
-        return k * (d + 1) - 1 + entries * (1 if tied else k)
+        has_tied_prior = np.isinf(self.degrees_of_freedom_prior_)
+        n_matrices = 1 if self.covariance_type_ == "tied" or has_tied_prior else k
+        return k * (d + 1) - 1 + entries * n_matrices
 
     def _names(self) -> Array | None:
         return getattr(self, "feature_names_in_", None)
@@ -883,3 +881,8 @@ class MGMMTree(DensityMixin, Versioned):
         if np.isin(known, wanted).any():
             raise ValueError(f"inputs {inputs!r} and targets {targets!r} overlap.")
         return known, wanted
+
+
+def leaf_evidence(tree: MGMMTree) -> tuple[Array, float]:
+    """Return the independent rows (n_leaves,) of each leaf, and the weight of one."""
+    return tree._summary.counts, tree._summary.unit

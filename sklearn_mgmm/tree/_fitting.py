@@ -10,8 +10,8 @@ from sklearn_mgmm._gaussian._columns import (
     FEW_LEVELS,
     SURVEY_SIZE,
     Columns,
-    blur_atoms,
     blur_flags,
+    blur_point_masses,
     cap_variances,
     describe_columns,
 )
@@ -19,8 +19,7 @@ from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
 from sklearn_mgmm._labels import group_order
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import strided_sample, weighted_sample
-from sklearn_mgmm.tree._criteria import leaf_charges
-from sklearn_mgmm.tree._growth import Growth, as_tree, grow
+from sklearn_mgmm.tree._growth import Growth, Splitter, as_tree, grow
 from sklearn_mgmm.tree._hierarchy import join_leaves
 from sklearn_mgmm.tree._nodes import with_leaves
 from sklearn_mgmm.tree._refinement import Mixture, Refiner
@@ -74,8 +73,10 @@ def prepare(
     if not used.all():
         X = X[used]
         weights = weights[used]
-    rows, weights, inverse[used], own_extent = distinct_rows(X, weights)
-    extent = own_extent if extent is None else extent
+    rows, weights, places, own_extent = distinct_rows(X, weights)
+    inverse[used] = places
+    if extent is None:
+        extent = own_extent
     empty = np.flatnonzero(np.isnan(extent))
     if len(empty):
         name = empty[0] if settings.names is None else repr(settings.names[empty[0]])
@@ -93,11 +94,12 @@ def prepare(
         Z = columns.standardize(rows)
     reported = columns
     if variance is None:
-        if len(rows) > FEW_LEVELS:
+        is_measured = len(rows) > FEW_LEVELS
+        if is_measured:
             columns = blur_flags(columns, survey)
         reported = cap_variances(columns)
-        if len(rows) > FEW_LEVELS and settings.least_leaves > 1:
-            columns = blur_atoms(columns, survey)
+        if is_measured and settings.least_leaves > 1:
+            columns = blur_point_masses(columns, survey)
     background = Background.around(columns, extent, weights.sum())
     table = Table(Z, weights, columns.noise, background, settings.n_jobs)
     return Prepared(table, reported, unit, inverse)
@@ -106,21 +108,36 @@ def prepare(
 def fit_prepared(prepared: Prepared, settings: Settings) -> tuple[Fit, Array]:
     """Fit distinct rows. Also return a group of similar rows for each."""
     table = prepared.table
-    Z = table.Z
     settings = settings.for_rows(table.n_distinct)
-    if settings.refine or len(table.gappy):
-        refiner = Refiner(table.noise, settings._replace(refine=True))
-        mixture, groups = search(table, refiner)
-        if settings.refine:
-            mixture = refiner.as_gaussians(table, mixture)
-            if settings.least_leaves > 1:
-                mixture = use_every_leaf(table, mixture, refiner)
-            return finish(prepared, mixture, refiner), groups
-        rng = np.random.default_rng(settings.seed)
-        Z = table.completed(mixture.leaves(table.noise), rng).Z
+    if not settings.refine:
+        growth = _grow_greedily(table, settings)
+        return _unrefined(prepared, growth, settings.covariance_type), growth.groups
+    refiner = Refiner(table.noise, settings)
+    mixture, groups = search(table, refiner)
+    mixture = refiner.as_gaussians(table, mixture)
+    if settings.least_leaves > 1:
+        mixture = use_every_leaf(table, mixture, refiner)
+    return finish(prepared, mixture, refiner), groups
 
-    growth = grow(Z, table.weights, [np.arange(len(Z))], table.noise, settings)
-    return _unrefined(prepared, growth, settings.covariance_type), growth.groups
+
+def _grow_greedily(table: Table, settings: Settings) -> Growth:
+    """Grow Wilson's tree. Any gaps are first filled by draws from a refined fit."""
+    if len(table.gappy):
+        mixture = search(table, Refiner(table.noise, settings)).mixture
+        rng = np.random.default_rng(settings.seed)
+        table = table.completed(mixture.leaves(table.noise), rng)
+    splitter = Splitter(
+        table.Z,
+        table.noise,
+        settings.sampler,
+        settings.criterion,
+        seed=settings.seed,
+        n_jobs=table.n_jobs,
+        max_depth=settings.max_depth,
+    )
+    root = np.arange(len(table.Z))
+    least = settings.least_leaves
+    return grow(splitter, table.weights, [root], least, settings.most_leaves)
 
 
 def _unrefined(prepared: Prepared, growth: Growth, covariance_type: str) -> Fit:
@@ -150,17 +167,16 @@ def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
     settings = refiner.settings
     columns = prepared.columns
     # In order of their first column, so that labels mean the same from seed to seed.
-    firsts = mixture.statistics[:, 0, :2].sum(axis=1) / mixture.statistics[:, 0, 0]
+    # The slice is empty if every column is constant.
+    firsts = mixture.statistics[:, 0, 1:2].sum(axis=1) / mixture.statistics[:, 0, 0]
     order = np.argsort(firsts, kind="stable")
     statistics = mixture.statistics[order]
     groups = _prior.to_groups(statistics, columns.noise, mixture.squares[order])
     prior = _prior.learn(groups, settings.covariance_type)
     leaves = _prior.estimate(groups, prior)
-    total = groups.counts.sum()
-    unit_penalty = settings._replace(split_penalty=1.0)
-    costs = leaf_charges(
-        groups, _prior.score(groups, prior), prior, total, unit_penalty
-    )
+    scores = _prior.score(groups, prior)
+    criterion = settings.criterion._replace(penalty=1.0)
+    costs = criterion.leaf_charges(groups, scores, prior, groups.counts.sum())
     tree = join_leaves(
         leaves._replace(weights=groups.weights),
         groups.units * costs,

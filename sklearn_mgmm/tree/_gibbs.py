@@ -6,6 +6,8 @@ factor of prior plus data holds the posterior count, mean and scale matrix. With
 classes only the log-odds matter, and they are one quadratic form in [1, x].
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sklearn_mgmm._gaussian._kernels import TILE, add_statistics, cholesky, invert_lower
@@ -21,13 +23,31 @@ TRIAL_SWEEPS = 4
 # A split in doubt gets EM passes over all rows, up to this many or this much work.
 _MAX_PASSES = 30
 _MAX_WORK = 2**31
+_POWER_ITERATIONS = 12
 _GOLDEN = 0.6180339887498949
 
 
+class Tiles(NamedTuple):
+    """Weighted rows, each with a leading 1."""
+
+    tiles: Array  # (n_tiles, d + 1, TILE)
+    masses: Array  # (n_tiles, TILE), the weights; 0 for padding
+    total: Array  # (d + 1, d + 1), the lower triangle of their statistics
+
+
+class NodeModel(NamedTuple):
+    """What both children of a node share."""
+
+    prior: Array  # (d + 1, d + 1), the node's statistics over its count
+    noise: Array  # (d + 1,), the measurement variances, after a 0
+    root: Array  # (d + 1, d + 1), scratch
+    row: Array  # (d + 1,), scratch
+
+
 @kernel
-def _tiles(Z: Array, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Return the rows as tiles, their weights (0 for padding), and their statistics."""
-    n_tiles = -(-len(rows) // TILE)
+def _tiles(Z: Array, rows: Array, weights: Array) -> Tiles:
+    """Gather some rows of Z (n, d), which have the ``weights`` (n_rows,)."""
+    n_tiles = (len(rows) + TILE - 1) // TILE
     size = Z.shape[1] + 1
     tiles = np.empty((n_tiles, size, TILE))
     masses = np.empty((n_tiles, TILE))
@@ -40,7 +60,7 @@ def _tiles(Z: Array, rows: Array, weights: Array) -> tuple[Array, Array, Array]:
             for j in range(1, size):
                 tiles[t, j, i] = Z[rows[at], j - 1]
         add_statistics(tiles[t], masses[t], total)
-    return tiles, masses, total
+    return Tiles(tiles, masses, total)
 
 
 @kernel
@@ -72,7 +92,7 @@ def _posterior(statistics: Array, prior: Array, noise: Array, out: Array) -> Non
 @routine
 def _class_form(
     statistics: Array,
-    model: tuple[Array, Array, Array, Array],
+    model: NodeModel,
     rng: np.random.Generator,
     draw: bool | np.bool_,
     form: Array,
@@ -89,16 +109,18 @@ def _class_form(
     _clear(form)
     constant = np.log(rng.standard_gamma(count + 1) if draw else count + 1)
     for a in range(1, size):
+        # One row of the factor of the precision.
         if draw:
             diagonal = np.sqrt(2 * rng.standard_gamma((count + EXTRA_DOF + a) / 2))
         else:
             diagonal = np.sqrt(count + EXTRA_DOF + size - 1)
         for b in range(a + 1):
             row[b] = diagonal * root[a, b]
-        for c in range(a if draw else 0):
-            normal = rng.standard_normal()
-            for b in range(c + 1):
-                row[b] += normal * root[c, b]
+        if draw:
+            for c in range(a):
+                normal = rng.standard_normal()
+                for b in range(c + 1):
+                    row[b] += normal * root[c, b]
         constant += np.log(row[a])
         for b in range(a + 1):
             constant -= 0.5 * row[b] * row[b] * noise[b]
@@ -111,7 +133,7 @@ def _class_form(
 @routine
 def _odds_form(
     pair: Array,
-    model: tuple[Array, Array, Array, Array],
+    model: NodeModel,
     rng: np.random.Generator,
     draw: bool | np.bool_,
     forms: Array,
@@ -153,7 +175,7 @@ def _complete(total: Array, pair: Array) -> None:
 
 @routine
 def _label(
-    data: tuple[Array, Array, Array],
+    data: Tiles,
     form: Array,
     thresholds: Array,
     work: Array,
@@ -173,8 +195,8 @@ def _label(
 
 
 @routine
-def _soften(
-    data: tuple[Array, Array, Array],
+def _e_step(
+    data: Tiles,
     forms: Array,
     work: Array,
     pair: Array,
@@ -184,7 +206,8 @@ def _soften(
     tiles, masses, total = data
     odds = work[1]
     _clear(pair[0])
-    fit = entropy = 0.0
+    fit = 0.0
+    entropy = 0.0
     for t in range(len(tiles)):
         _evaluate(tiles[t], forms[0], work[0], odds)
         for i in range(TILE):
@@ -198,14 +221,11 @@ def _soften(
             odds[i] = shares[t, i] * masses[t, i]
         add_statistics(tiles[t], odds, pair[0])
     _complete(total, pair)
-    for a in range(len(total)):
-        for b in range(a + 1):
-            fit += forms[1, a, b] * total[a, b]
-    return fit, entropy
+    return fit + _sum_over_rows(forms[1], total), entropy
 
 
 @routine
-def _most_bimodal(data: tuple[Array, Array, Array], noise: Array) -> int:
+def _most_bimodal(data: Tiles, noise: Array) -> int:
     """Return the column with the least kurtosis less squared skewness.
 
     Pearson's inequality bounds that from below, with equality for two points. The
@@ -223,11 +243,12 @@ def _most_bimodal(data: tuple[Array, Array, Array], noise: Array) -> int:
             for i in range(TILE):
                 x = tiles[t, j, i] - mean
                 term = masses[t, i] * x * x
-                m2 = m2 + term
-                m3 = m3 + term * x
-                m4 = m4 + term * x * x
+                m2 += term
+                m3 += term * x
+                m4 += term * x * x
         blur = noise[j] * total[0, 0]
-        m2, m4 = m2 + blur, m4 + noise[j] * (6 * m2 + 3 * blur)
+        m4 += noise[j] * (6 * m2 + 3 * blur)
+        m2 += blur
         score = (m4 * m2 - m3 * m3) / (m2 * m2 * m2)
         if m2 > 2 * blur and score < lowest:
             best = j
@@ -236,33 +257,10 @@ def _most_bimodal(data: tuple[Array, Array, Array], noise: Array) -> int:
 
 
 @routine
-def _start(
-    number: int,
-    data: tuple[Array, Array, Array],
-    prior: Array,
-    noise: Array,
-    own: Array,
-    rng: np.random.Generator,
-    work: Array,
-    form: Array,
-) -> None:
-    """Write a form whose sign makes the first labels.
-
-    The starts cut across the principal axis, across the most bimodal column, between
-    the core and the rim (by ``own``, the node's form), then across random directions.
-    """
-    size = len(form)
-    direction = work[0]
-    image = work[1]
-    for a in range(size):
-        direction[a] = 0.0
-    _clear(form)
-    if number == 1:
-        direction[_most_bimodal(data, noise)] = 1.0
-    elif number != 2:
-        for a in range(1, size):
-            direction[a] = rng.standard_normal() * np.sqrt(-own[a, a])
-    for _ in range(12 if number == 0 else 0):  # power iteration
+def _principal_axis(prior: Array, direction: Array, image: Array) -> None:
+    """Turn ``direction`` (d + 1,) towards the node's principal axis, in place."""
+    size = len(prior)
+    for _ in range(_POWER_ITERATIONS):
         norm = 0.0
         for a in range(1, size):
             image[a] = 0.0
@@ -272,17 +270,56 @@ def _start(
             norm += abs(image[a])
         for a in range(1, size):
             direction[a] = image[a] / norm
-    mean = 0.0
-    for a in range(1, size):
+
+
+@routine
+def _start(
+    number: int,
+    data: Tiles,
+    model: NodeModel,
+    own: Array,
+    rng: np.random.Generator,
+    work: Array,
+    form: Array,
+) -> None:
+    """Write a form (d + 1, d + 1) whose sign makes the first labels.
+
+    The starts cut across the principal axis, across the most bimodal column, between
+    the core and the rim (by ``own``, the node's form), then across random directions.
+    """
+    size = len(form)
+    _clear(form)
+    if number == 1:
+        form[_most_bimodal(data, model.noise), 0] = 1.0
+    elif number == 2:
+        for a in range(1, size):
+            for b in range(a + 1):
+                form[a, b] = own[a, b]
+    else:
+        direction = work[0]
+        for a in range(1, size):
+            direction[a] = rng.standard_normal() * np.sqrt(-own[a, a])
+        if number == 0:
+            _principal_axis(model.prior, direction, work[1])
+        for a in range(1, size):
+            form[a, 0] = direction[a]
+    # The cut goes through the form's mean over the node.
+    form[0, 0] = -_sum_over_rows(form, model.prior)
+
+
+@routine
+def _sum_over_rows(form: Array, statistics: Array) -> float:
+    """Add up a quadratic form over the rows that have these statistics."""
+    total = 0.0
+    for a in range(len(form)):
         for b in range(a + 1):
-            form[a, b] = own[a, b] if number == 2 else direction[a] * (b == 0)
-            mean += form[a, b] * prior[a, b]
-    form[0, 0] = -mean
+            total += form[a, b] * statistics[a, b]
+    return total
 
 
 @routine
 def _blend(target: Array, source: Array, share: float) -> None:
-    """Move a pair of statistics that share of the way to another."""
+    """Move a pair of statistics (2, d + 1, d + 1) that share of the way to another."""
     for k in range(2):
         for a in range(target.shape[1]):
             for b in range(a + 1):
@@ -294,6 +331,22 @@ def _clear(matrix: Array) -> None:
     for a in range(len(matrix)):
         for b in range(len(matrix)):
             matrix[a, b] = 0.0
+
+
+@routine
+def _share_out(
+    weights: Array, shares: Array, draw: bool, phase: float, first: Array
+) -> None:
+    """Write the weight (n_rows,) that goes to the first child, given its shares."""
+    for i in range(len(weights)):
+        copies = 1.0
+        uniform = 0.5
+        if draw:  # Each copy of a row is drawn. Golden-ratio steps spread them evenly.
+            copies = np.ceil(weights[i])
+            uniform = phase + i * _GOLDEN
+            uniform -= np.floor(uniform)
+        taken = np.floor(copies * shares[i // TILE, i % TILE] + uniform)
+        first[i] = weights[i] if taken >= copies else taken * (weights[i] / copies)
 
 
 @kernel
@@ -310,17 +363,35 @@ def find_split(
 ) -> tuple[Array, float, Array]:
     """Fit two Gaussians to a node's rows.
 
-    ``noise`` has a leading 0 for the row of ones. Each sweep draws its labels against
-    a window of ``logistic``, a pool of standard logistic variates. With ``draw``,
-    rows are shared between the children by their posterior; without, by its mode.
+    Parameters
+    ----------
+    Z : ndarray of shape (n, d)
+        The table.
+    rows, weights : ndarray of shape (n_rows,)
+        The node's rows of it, and their weights.
+    noise : ndarray of shape (d + 1,)
+        The measurement variances, after a 0 for the column of ones.
+    n_init, n_sweeps : int
+        The starts, and the sweeps from the best of them.
+    draw : bool
+        Whether rows are shared between the children by their posterior, or its mode.
+    logistic : ndarray of shape (n_variates,)
+        A pool of standard logistic variates. A sweep draws labels against a window.
+    rng : Generator
+        For everything else.
 
-    Returns the children's statistics (lower triangles), the entropy of the labels, and
-    the weight of each row that goes to the first child.
+    Returns
+    -------
+    pair : ndarray of shape (2, d + 1, d + 1)
+        The lower triangles of the children's statistics.
+    entropy : float
+        Of the labels.
+    first : ndarray of shape (n_rows,)
+        The weight of each row that goes to the first child.
     """
     node = _tiles(Z, rows, weights)
-    total = node[2]
-    size = len(total)
-    count = total[0, 0]
+    size = len(node.total)
+    count = node.total[0, 0]
     sample = _chain_sample(rows, weights, count, rng.random())
     unit = np.empty(len(sample))
     for i in range(len(unit)):
@@ -331,80 +402,72 @@ def find_split(
     padded = np.zeros(size)
     for a in range(size):
         for b in range(a + 1):
-            prior[a, b] = total[a, b] / count
-        padded[a] = noise[a] + ROUNDING * prior[a, a] * (a > 0)
-        prior[a, a] += padded[a]
-    model = (prior, padded, np.zeros((size, size)), np.zeros(size))
+            prior[a, b] = node.total[a, b] / count
+        if a > 0:
+            padded[a] = noise[a] + ROUNDING * prior[a, a]
+            prior[a, a] += padded[a]
+    model = NodeModel(prior, padded, np.zeros((size, size)), np.zeros(size))
+
     # Literals would each compile their own copy of a routine.
     sampled = np.bool_(True)
     estimated = np.bool_(False)
     pair = np.zeros((2, size, size))
     best = np.zeros((2, size, size))
     forms = np.zeros((2, size, size))
-    unsplit = np.zeros((2, size, size))
-    shares = np.empty((len(node[0]) + CHAIN_ROWS // TILE, TILE))
+    own = np.zeros((size, size))
+    shares = np.empty((len(node.tiles) + CHAIN_ROWS // TILE, TILE))
     work = np.empty((2, max(TILE, size)))
     zeros = np.zeros(CHAIN_ROWS)
-    _complete(total, pair)
-    _odds_form(pair, model, rng, estimated, unsplit)
-    own = unsplit[1]  # The form of a class that has all the rows.
+    n_windows = len(logistic) - CHAIN_ROWS
+    _class_form(node.total, model, rng, estimated, own)
 
+    # A few sweeps from each start, on the sample.
     highest = -np.inf
-    for number in range(n_init + 1):
-        last = number == n_init
-        if last:
-            _blend(pair, best, 1.0)
-        else:
-            _start(number, chain, prior, padded, own, rng, work, forms[0])
-            _label(chain, forms[0], zeros, work, pair)
-        for sweep in range(n_sweeps if last else TRIAL_SWEEPS):
+    for number in range(n_init):
+        _start(number, chain, model, own, rng, work, forms[0])
+        _label(chain, forms[0], zeros, work, pair)
+        for _ in range(TRIAL_SWEEPS):
             _odds_form(pair, model, rng, sampled, forms)
-            offset = int(rng.random() * (len(logistic) - CHAIN_ROWS))
-            _label(chain, forms[0], logistic[offset:], work, pair)
-            if last and sweep >= n_sweeps // 2:
-                _blend(best, pair, 1 / (sweep - n_sweeps // 2 + 1))
-        if not last:
-            _odds_form(pair, model, rng, estimated, forms)
-            fit, _ = _soften(chain, forms, work, pair, shares)
-            if fit > highest + 1e-4:  # Rounding must not choose between equal fits.
-                highest = fit
-                _blend(best, pair, 1.0)
+            window = logistic[int(rng.random() * n_windows) :]
+            _label(chain, forms[0], window, work, pair)
+        _odds_form(pair, model, rng, estimated, forms)
+        fit, _ = _e_step(chain, forms, work, pair, shares)
+        if fit > highest + 1e-4:  # Rounding must not choose between equal fits.
+            highest = fit
+            _blend(best, pair, 1.0)
 
-    # A gain above twice the BIC's penalty is beyond doubt under every criterion.
-    enough = 0.5 * size * (size + 1) * np.log(count + 1)
-    for a in range(size):
-        for b in range(a + 1):
-            enough += own[a, b] * total[a, b]
+    # The chain from the best start. ``best`` becomes the mean of its second half.
+    _blend(pair, best, 1.0)
+    burn_in = n_sweeps // 2
+    for sweep in range(n_sweeps):
+        _odds_form(pair, model, rng, sampled, forms)
+        window = logistic[int(rng.random() * n_windows) :]
+        _label(chain, forms[0], window, work, pair)
+        if sweep >= burn_in:
+            _blend(best, pair, 1 / (sweep - burn_in + 1))
+
+    # EM on all the rows, until the split clearly pays or clearly will not. A gain above
+    # twice the BIC's penalty pays under every criterion.
+    enough = _sum_over_rows(own, node.total) + size * (size + 1) / 2 * np.log(count + 1)
     n_passes = max(min(_MAX_PASSES, _MAX_WORK // (len(rows) * size * size)), 1)
     previous = -np.inf
     entropy = 0.0
     for step in range(n_passes):
         _odds_form(best, model, rng, estimated, forms)
+        # The forms hold counts in place of weights, which do not add up to the node's.
         offset = np.log((best[0, 0, 0] + best[1, 0, 0] + 2) / (count + 1))
-        fit, entropy = _soften(node, forms, work, best, shares)
+        fit, entropy = _e_step(node, forms, work, best, shares)
         fit -= count * offset
-        if fit > enough or fit + (fit - previous) * (n_passes - step) < enough:
+        at_this_rate = fit + (fit - previous) * (n_passes - step)
+        if fit > enough or at_this_rate < enough:
             break
         previous = fit
 
-    # Golden-ratio steps spread the draws evenly.
     first = np.empty(len(rows))
-    phase = rng.random()
-    for i in range(len(rows)):
-        copies = np.ceil(weights[i]) if draw else 1.0
-        u = phase + i * _GOLDEN
-        u = u - np.floor(u) if draw else 0.5
-        taken = np.floor(copies * shares[i // TILE, i % TILE] + u)
-        first[i] = weights[i] if taken >= copies else taken * (weights[i] / copies)
+    _share_out(weights, shares, draw, rng.random(), first)
     return best, entropy, first
 
 
 def row_statistics(Z: Array, rows: Array, weights: Array) -> Array:
     """Return the lower triangle of the statistics of some rows."""
-    return _tiles(Z, rows, weights)[2]
-
-
-def keep_positive(rows: Array, weights: Array) -> tuple[Array, Array]:
-    """Return the rows that have weight, and their weights."""
-    kept = (weights > 0).nonzero()[0]
-    return rows.take(kept), weights.take(kept)
+    return _tiles(Z, rows, weights).total

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,21 +12,26 @@ from sklearn_mgmm._gaussian._density import mirror
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array, readonly, thread_map
 from sklearn_mgmm._sampling import strided_sample
-from sklearn_mgmm.tree._criteria import score_splits
+from sklearn_mgmm.tree._criteria import Criterion, score_splits
 from sklearn_mgmm.tree._gibbs import (
     CHAIN_ROWS,
     find_split,
-    keep_positive,
     row_statistics,
 )
 from sklearn_mgmm.tree._nodes import LEAF, best_first, build_tree
-from sklearn_mgmm.tree._settings import Settings
 
 # The sampler's few rows cannot estimate two covariances in more columns than this.
 # Before refinement it splits a projection of a wider table.
 _MAX_COLUMNS = 12
 # With fewer values in a batch of nodes, threads mostly wait for the interpreter.
 _THREAD_VALUES = 2**17
+
+
+class Sampler(NamedTuple):
+    """How hard the Gibbs sampler tries to split a node."""
+
+    n_init: int
+    n_sweeps: int
 
 
 @dataclass(eq=False)
@@ -39,6 +45,20 @@ class _Node:
     cost: float = 0.0
     children: tuple["_Node", ...] = ()
     tried: bool = False
+    margin: float = -np.inf  # the priority of its split; positive if that pays
+
+    @property
+    def depth(self) -> int:
+        return self.path.bit_length() - 1
+
+    def divide(self, first: Array) -> None:
+        """Give the weights ``first`` to one child, and the rest to the other."""
+        children = []
+        for side, weights in enumerate([first, self.weights - first]):
+            (kept,) = (weights > 0).nonzero()
+            path = 2 * self.path + side
+            children.append(_Node(path, self.rows.take(kept), weights.take(kept)))
+        self.children = tuple(children)
 
 
 class Growth(NamedTuple):
@@ -50,132 +70,187 @@ class Growth(NamedTuple):
     groups: Array  # (n_rows,), a leaf for each row
 
 
-def grow(
-    Z: Array,
-    weights: Array,
-    groups: list[Array],
-    noise: Array,
-    settings: Settings,
-    *,
-    crisp: bool = False,
-) -> Growth:
-    """Grow a tree from each group of standardised rows, the best split first.
+class _Split(NamedTuple):
+    """What a node's split is scored by."""
 
-    Rows go to a child by a draw from their posterior, which leaves a true cluster
-    Gaussian, so that it splits no further. With ``crisp`` they go to the more probable
-    child. That cuts tails off, but gives more compact leaves under a tight limit.
+    pair: Array  # (2, d + 1, d + 1), the lower triangles of the children's statistics
+    entropy: float  # of the labels
+    noise: Array  # (d,), of the columns that were split
+
+
+class Splitter:
+    """Finds and scores the splits of nodes.
+
+    Parameters
+    ----------
+    Z : ndarray of shape (n_rows, d)
+        Standardised rows without gaps.
+    noise : ndarray of shape (d,)
+        The measurement variances.
+    sampler : Sampler
+        The effort for each node.
+    criterion : Criterion
+        What a split gains and costs.
+    seed : int
+        With a node's place in the tree, it seeds that node's chain.
+    n_jobs : int or None
+        The number of threads.
+    crisp : bool, default=False
+        By default a row goes to a child by a draw from its posterior. That leaves a
+        true cluster Gaussian, so it splits no further. If True, a row goes to the more
+        probable child, which cuts tails off but gives more compact leaves.
+    project : bool, default=False
+        Whether to split a wide table on a few of each node's axes.
+    max_depth : int, optional
+        No node of this depth is split.
     """
-    Z = readonly(Z)
-    least = settings.least_leaves
-    most = settings.most_leaves
-    logistic = np.random.default_rng(settings.seed).logistic(size=32 * CHAIN_ROWS)
-    roots = [_Node(len(groups) + i, g, weights[g]) for i, g in enumerate(groups)]
 
-    def margin(node: _Node) -> float:
-        if not node.children:
-            return -np.inf
-        # Splits that do not pay come last, in order of gain.
-        profit = node.gain - settings.split_penalty * node.cost
-        return profit if profit > 0 else -1 / (1 + max(node.gain, 0))
+    def __init__(
+        self,
+        Z: Array,
+        noise: Array,
+        sampler: Sampler,
+        criterion: Criterion,
+        *,
+        seed: int,
+        n_jobs: int | None,
+        crisp: bool = False,
+        project: bool = False,
+        max_depth: int | None = None,
+    ) -> None:
+        self.Z = readonly(Z)
+        self.criterion = criterion
+        self._noise = noise
+        self._sampler = sampler
+        self._seed = seed
+        self._n_jobs = n_jobs
+        self._crisp = crisp
+        self._project = project and Z.shape[1] > _MAX_COLUMNS
+        self._max_depth = max_depth
+        self._logistic = np.random.default_rng(seed).logistic(size=32 * CHAIN_ROWS)
+        self._streams = threading.local()
 
-    batch = roots if len(roots) < most else []
-    splits: list[_Node] = []
-    while batch:
-        _try_splits(batch, Z, noise, logistic, settings, crisp)
-        splits = list(best_first(roots, margin, lambda n: n.children, least, most))
-        # The children of the last split that the limit allows cannot be split.
-        n_leaves = len(roots) + len(splits)
-        open_splits = splits[:-1] if n_leaves == most else splits
-        batch = [c for node in open_splits for c in node.children if not c.tried]
-        # The later of these may yet be pushed out by children of the earlier.
-        settled = n_leaves - 1 - len(batch) // 2
-        batch = batch[: 2 * max((most - settled + 1) // 2, 1)]
+    def try_splits(self, batch: list[_Node]) -> None:
+        """Give each node that can be split its children, gain and cost."""
+        for node in batch:
+            node.tried = True
+        nodes = [n for n in batch if len(n.rows) > 1 and n.depth != self._max_depth]
+        if not nodes:
+            return
+        nodes.sort(key=lambda node: -len(node.rows))  # so that threads end together
+        n_values = sum(len(node.rows) for node in nodes) * self.Z.shape[1]
+        n_jobs = self._n_jobs if n_values > _THREAD_VALUES else None
+        splits = thread_map(self._split, nodes, n_jobs)
+        pairs, entropies, noises = map(np.array, zip(*splits, strict=True))
+        gains, costs = score_splits(
+            mirror(pairs), entropies, noises, self.criterion.name
+        )
+        for node, gain, cost in zip(nodes, gains.tolist(), costs.tolist(), strict=True):
+            node.gain = gain
+            node.cost = cost
+            # Splits that do not pay come last, in order of gain.
+            profit = gain - self.criterion.penalty * cost
+            node.margin = profit if profit > 0 else -1 / (1 + max(gain, 0))
 
-    nodes = [*roots, *(c for node in splits for c in node.children)]
-    made = set(splits)
-    leaves = [node for node in nodes if node not in made]
-    labels = np.zeros(len(Z), np.intp)
-    for label, leaf in enumerate(leaves):
-        labels[leaf.rows] = label
-    lower = np.array([row_statistics(Z, leaf.rows, leaf.weights) for leaf in leaves])
-    return Growth(splits, leaves, mirror(lower), labels)
-
-
-def as_tree(growth: Growth, leaves: Gaussians) -> Bunch:
-    """Return what grew from a single group as node arrays."""
-    splits = growth.splits
-    nodes = [*(splits or growth.leaves)[:1], *(c for s in splits for c in s.children)]
-    children = {node: (2 * i + 1, 2 * i + 2) for i, node in enumerate(splits)}
-    pairs = np.array([children.get(node, (LEAF, LEAF)) for node in nodes])
-    gain, cost = np.array([(node.gain, node.cost) for node in nodes]).T
-    return build_tree(pairs, gain, cost, leaves)
-
-
-def _try_splits(
-    batch: list[_Node],
-    Z: Array,
-    noise: Array,
-    logistic: Array,
-    settings: Settings,
-    crisp: bool,
-) -> None:
-    """Find and score the best split of each node."""
-    streams = threading.local()
-    projected = settings.refine and Z.shape[1] > _MAX_COLUMNS
-
-    def search(node: _Node) -> tuple[_Node, Array, float, Array] | None:
-        node.tried = True
-        depth = node.path.bit_length() - 1
-        if len(node.rows) < 2 or (not settings.refine and depth == settings.max_depth):
-            return None
-        table = Z
+    def _split(self, node: _Node) -> _Split:
+        table = self.Z
         rows = node.rows
-        errors = noise
-        if projected:
-            table, errors = _project(Z[rows], noise)
+        noise = self._noise
+        if self._project:
+            table, noise = _project(self.Z[rows], noise)
             rows = np.arange(len(rows))
         pair, entropy, first = find_split(
             table,
             rows,
             node.weights,
-            np.append(0.0, errors),
-            settings.n_init,
-            settings.n_sweeps,
-            not crisp,
-            logistic,
-            _generator(streams, settings.seed, node.path),
+            np.concatenate([[0.0], noise]),
+            self._sampler.n_init,
+            self._sampler.n_sweeps,
+            not self._crisp,
+            self._logistic,
+            self._generator(node.path),
         )
-        halves = [keep_positive(node.rows, w) for w in (first, node.weights - first)]
-        if min(pair[0, 0, 0], pair[1, 0, 0]) < 0.5 or not all(
-            len(h[0]) for h in halves
-        ):
-            # The sampler has emptied a class, but a split may be needed for the count.
-            sides = slice(len(rows) // 2), slice(len(rows) // 2, None)
-            halves = [(node.rows[side], node.weights[side]) for side in sides]
-            pair = np.array(
-                [row_statistics(table, rows[s], node.weights[s]) for s in sides]
-            )
-            entropy = 0.0
-        node.children = tuple(
-            _Node(2 * node.path + side, *half) for side, half in enumerate(halves)
-        )
-        return node, pair, entropy, errors
+        node.divide(first)
+        left, right = node.children
+        both_have_rows = len(left.rows) > 0 and len(right.rows) > 0
+        if both_have_rows and min(pair[0, 0, 0], pair[1, 0, 0]) >= 0.5:
+            return _Split(pair, entropy, noise)
+        # The sampler has emptied a class, but a split may be needed for the count.
+        is_left = np.arange(len(rows)) < len(rows) // 2
+        node.divide(np.where(is_left, node.weights, 0))
+        halves = [
+            row_statistics(table, rows[half], node.weights[half])
+            for half in (is_left, ~is_left)
+        ]
+        return _Split(np.array(halves), 0.0, noise)
 
-    longest_first = sorted(batch, key=lambda node: -len(node.rows))
-    large = sum(len(node.rows) for node in batch) * Z.shape[1] > _THREAD_VALUES
-    n_jobs = settings.n_jobs if large else None
-    found = list(filter(None, thread_map(search, longest_first, n_jobs)))
-    if found:
-        nodes, pairs, entropies, errors = zip(*found, strict=True)
-        scores = score_splits(
-            mirror(np.array(pairs)),
-            np.array(entropies),
-            np.array(errors),
-            settings.criterion,
-        )
-        for node, gain, cost in zip(nodes, *scores, strict=True):
-            node.gain = float(gain)
-            node.cost = float(cost)
+    def _generator(self, path: int) -> np.random.Generator:
+        """Return this thread's generator, rewound to the start of a node's own stream.
+
+        Handing Numba a new generator would take longer than splitting a small node.
+        """
+        streams = self._streams
+        if not hasattr(streams, "rng"):
+            streams.rng = np.random.Generator(np.random.Philox(0))
+            streams.start = streams.rng.bit_generator.state
+        streams.start["state"]["key"][:] = self._seed, hash(path)
+        streams.rng.bit_generator.state = streams.start
+        return streams.rng
+
+
+def grow(
+    splitter: Splitter, weights: Array, groups: list[Array], least: int, most: int
+) -> Growth:
+    """Grow a tree from each group of rows, the best split first.
+
+    Parameters
+    ----------
+    splitter : Splitter
+        It holds the rows.
+    weights : ndarray of shape (n_rows,)
+        Their weights.
+    groups : list of ndarrays
+        The row numbers of each root.
+    least, most : int
+        Splits are made until there are ``least`` leaves in all, and then while they
+        pay, up to ``most``.
+    """
+    roots = [_Node(len(groups) + i, g, weights[g]) for i, g in enumerate(groups)]
+    margin = attrgetter("margin")
+    children = attrgetter("children")
+    # Nodes are tried in batches, and the order of the splits is then worked out anew.
+    batch = roots if len(roots) < most else []
+    splits: list[_Node] = []
+    while batch:
+        splitter.try_splits(batch)
+        splits = list(best_first(roots, margin, children, least, most))
+        n_leaves = len(roots) + len(splits)
+        # The children of the last split that the limit allows cannot be split.
+        open_splits = splits[:-1] if n_leaves == most else splits
+        batch = [c for node in open_splits for c in node.children if not c.tried]
+        # The later of these may yet be pushed out by children of the earlier.
+        n_settled = n_leaves - 1 - len(batch) // 2
+        batch = batch[: 2 * max((most - n_settled + 1) // 2, 1)]
+
+    nodes = [*roots, *(c for node in splits for c in node.children)]
+    made = set(splits)
+    leaves = [node for node in nodes if node not in made]
+    labels = np.zeros(len(weights), np.intp)
+    for label, leaf in enumerate(leaves):
+        labels[leaf.rows] = label
+    lower = [row_statistics(splitter.Z, leaf.rows, leaf.weights) for leaf in leaves]
+    return Growth(splits, leaves, mirror(np.array(lower)), labels)
+
+
+def as_tree(growth: Growth, leaves: Gaussians) -> Bunch:
+    """Return what grew from a single group as node arrays."""
+    splits = growth.splits
+    root = splits[0] if splits else growth.leaves[0]
+    nodes = [root, *(c for s in splits for c in s.children)]
+    children = {node: (2 * i + 1, 2 * i + 2) for i, node in enumerate(splits)}
+    pairs = np.array([children.get(node, (LEAF, LEAF)) for node in nodes])
+    gain, cost = np.array([(node.gain, node.cost) for node in nodes]).T
+    return build_tree(pairs, gain, cost, leaves)
 
 
 def _project(rows: Array, noise: Array) -> tuple[Array, Array]:
@@ -192,16 +267,3 @@ def _project(rows: Array, noise: Array) -> tuple[Array, Array]:
     principal = np.linalg.eigh(covariance)[1][:, : 1 - _MAX_COLUMNS : -1]
     axes = np.linalg.qr(np.hstack([np.eye(len(noise))[:, bimodal], principal]))[0]
     return readonly(rows @ axes), noise @ axes**2
-
-
-def _generator(streams: threading.local, seed: int, path: int) -> np.random.Generator:
-    """Return this thread's generator, rewound to the start of a node's own stream.
-
-    Handing Numba a new generator would take longer than splitting a small node.
-    """
-    if not hasattr(streams, "rng"):
-        streams.rng = np.random.Generator(np.random.Philox(0))
-        streams.start = streams.rng.bit_generator.state
-    streams.start["state"]["key"][:] = seed, hash(path)
-    streams.rng.bit_generator.state = streams.start
-    return streams.rng

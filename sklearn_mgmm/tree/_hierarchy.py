@@ -55,8 +55,8 @@ def _pair_entropies(first: Gaussians, second: Gaussians) -> Array:
         rows = (own.means - other.means)[..., None] + np.linalg.inv(inverse) @ draws
         distances = (draws**2).sum(axis=0) - ((rival @ rows) ** 2).sum(axis=1)
         odds = np.log(other.weights / own.weights) + (log_det - rival_det) / 2
-        surprise = np.logaddexp(0, odds[:, None] + distances / 2)
-        entropies += own.weights * surprise.mean(axis=1)
+        row_entropies = np.logaddexp(0, odds[:, None] + distances / 2)
+        entropies += own.weights * row_entropies.mean(axis=1)
     return entropies
 
 
@@ -77,9 +77,8 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
     # A subtree of height h fills 2**h places at the deepest level (Kraft's inequality).
     widths = [1] * n_leaves
     merges: list[Array] = []
-    spare = (
-        2 ** (n_leaves if max_depth is None else min(max_depth, n_leaves)) - n_leaves
-    )
+    depth = n_leaves if max_depth is None else min(max_depth, n_leaves)
+    spare = 2**depth - n_leaves
     while len(merges) < n_leaves - 1:
         a = costs[np.arange(n_leaves), nearest].argmin()
         b = nearest[a]

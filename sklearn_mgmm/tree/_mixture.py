@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from sklearn_mgmm._gaussian._density import (
-    Factors,
     Whitened,
     classify,
     factorize,
     posterior,
 )
+from sklearn_mgmm._gaussian._kernels import Factors
 from sklearn_mgmm._gaussian._missing import GappyMixture, gappy_rows
 from sklearn_mgmm._gaussian._moments import ROUNDING, Gaussians
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks

@@ -27,8 +27,11 @@ def best_first(
     Past ``least`` leaves, a margin must be positive. -inf marks a node with no split.
     """
     heap = sorted((-margin(root), -i, root) for i, root in enumerate(roots))
-    while len(heap) < most and heap[0][0] < (np.inf if len(heap) < least else 0):
+    while len(heap) < most:
         n_leaves = len(heap)
+        needed = -np.inf if n_leaves < least else 0
+        if -heap[0][0] <= needed:
+            return
         node = heapq.heappop(heap)[2]
         yield node
         for side, child in enumerate(children(node)):
@@ -140,7 +143,9 @@ def doubling_cuts(tree: Bunch) -> Array:
     cuts = []
     nodes = tree.leaves.copy()
     for power in reversed(range(max((n_leaves - 1).bit_length(), 1))):
-        while (below := turns[nodes] >= 2**power).any():
+        below = turns[nodes] >= 2**power
+        while below.any():
             nodes[below] = tree.parent[nodes[below]]
+            below = turns[nodes] >= 2**power
         cuts.append(nodes.copy())
     return np.array(cuts[::-1])

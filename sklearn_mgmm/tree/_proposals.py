@@ -23,7 +23,7 @@ from sklearn_mgmm._gaussian._kmeans import lloyd
 from sklearn_mgmm._labels import group_rows
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._criteria import component_parameters
-from sklearn_mgmm.tree._growth import grow
+from sklearn_mgmm.tree._growth import Splitter, grow
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Table
 
@@ -91,7 +91,7 @@ def fine_kmeans(table: Table, leaves: Whitened, settings: Settings) -> Division 
     return _divide(table, sample, labels)
 
 
-def given_tree(table: Table, _: Whitened, settings: Settings) -> Division:
+def tree_start(table: Table, _: Whitened, settings: Settings) -> Division:
     """Start a given number of groups from Wilson's tree."""
     sample = _sample(table, settings.most_leaves)
     grown = _grow(sample, np.zeros(len(sample.Z), np.intp), settings, crisp=True)
@@ -108,7 +108,7 @@ def restart(table: Table, leaves: Whitened, settings: Settings) -> Division | No
     return _divide(table, sample, _tied_em(sample, labels))
 
 
-def given_whitened(table: Table, _: Whitened, settings: Settings) -> Division:
+def whitened_start(table: Table, _: Whitened, settings: Settings) -> Division:
     """Start a given number from k-means on whitened rows, for long, parallel groups."""
     size = settings.most_leaves
     sample = _sample(table, size)
@@ -127,7 +127,18 @@ def _draw(table: Table, leaves: Whitened, settings: Settings) -> Array:
 def _grow(table: Table, labels: Array, settings: Settings, crisp: bool) -> Division:
     """Grow a tree from the rows of each label."""
     roots = [rows for rows in group_rows(labels, labels.max() + 1) if len(rows)]
-    growth = grow(table.Z, table.weights, roots, table.noise, settings, crisp=crisp)
+    splitter = Splitter(
+        table.Z,
+        table.noise,
+        settings.sampler,
+        settings.criterion,
+        seed=settings.seed,
+        n_jobs=table.n_jobs,
+        crisp=crisp,
+        project=True,
+    )
+    least = settings.least_leaves
+    growth = grow(splitter, table.weights, roots, least, settings.most_leaves)
     squares = [leaf.weights @ table.weights[leaf.rows] for leaf in growth.leaves]
     return Division(growth.statistics, np.array(squares), growth.groups)
 

@@ -9,7 +9,6 @@ from sklearn_mgmm._gaussian._density import Expectation, Whitened
 from sklearn_mgmm._gaussian._merge import nearest_partners
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.tree._criteria import leaf_charges, size_value
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Query, RowSource
 
@@ -42,6 +41,11 @@ class Mixture(NamedTuple):
     def n_leaves(self) -> int:
         """The number of leaves."""
         return len(self.statistics)
+
+    @property
+    def has_earlier(self) -> Array:
+        """Which leaves have rows of an earlier batch, known only by statistics."""
+        return self.earlier[:, 0, 0] > 0
 
     def groups(self, noise: Array) -> _prior.Groups:
         """Centre the statistics."""
@@ -114,7 +118,7 @@ class Refiner:
     def converge(self, source: RowSource, mixture: Mixture) -> Mixture:
         """Run EM until an M-step gains less than ``tol``, and score the result."""
         settings = self.settings
-        tol = settings.tol * max(len(self.noise), 1) / _TOL_COLUMNS
+        tol = settings.criterion.tol * max(len(self.noise), 1) / _TOL_COLUMNS
         leaves = mixture.leaves(self.noise)
         prior = mixture.prior
         for _ in range(settings.max_iter):
@@ -133,15 +137,9 @@ class Refiner:
 
         gain = _labelled_fit(groups, leaves) - _labelled_fit(groups, before)
         objective = step.log_likelihood + gain + self._earlier_fit(mixture, before)
-        if not settings.counts_entropy:
+        if not settings.criterion.counts_entropy:
             objective -= step.entropy
-        scores = _prior.score(groups, prior)
-        charges = leaf_charges(groups, scores, prior, groups.counts.sum(), settings)
-        objective += groups.units.mean() * size_value(mixture.n_leaves, settings)
-        objective -= groups.units @ charges
-        objective -= _prior.prior_cost(
-            groups.dofs, prior.dof, prior.family, len(self.noise)
-        )
+        objective -= self._charge(groups, prior)
         return mixture._replace(
             prior=prior,
             objective=objective,
@@ -174,13 +172,23 @@ class Refiner:
         mixture, _, step = self._expect(source, mixture, leaves, moments=True)
         return mixture._replace(outliers=step.outliers)
 
+    def _charge(self, groups: _prior.Groups, prior: _prior.Prior) -> float:
+        """Return what the objective charges for the leaves and for their prior."""
+        criterion = self.settings.criterion
+        scores = _prior.score(groups, prior)
+        of_leaves = criterion.leaf_charges(groups, scores, prior, groups.counts.sum())
+        of_size = groups.units.mean() * criterion.size_value(len(of_leaves))
+        d = len(self.noise)
+        of_prior = _prior.prior_cost(groups.dofs, prior.dof, prior.family, d)
+        return groups.units @ of_leaves - of_size + float(of_prior)
+
     def _earlier_fit(self, mixture: Mixture, leaves: Whitened) -> float:
         """Return the log-likelihood of the rows that are no longer held."""
-        held = mixture.earlier[:, 0, 0] > 0
-        if not held.any():
+        has_earlier = mixture.has_earlier
+        if not has_earlier.any():
             return 0.0
-        groups = _prior.to_groups(mixture.earlier[held], self.noise)
-        return _labelled_fit(groups, leaves.take(held))
+        groups = _prior.to_groups(mixture.earlier[has_earlier], self.noise)
+        return _labelled_fit(groups, leaves.take(has_earlier))
 
     def _expect(
         self,
@@ -233,10 +241,10 @@ class Refiner:
         # A trace of the old statistics keeps a leaf that has just emptied from 0 / 0.
         statistics = step.statistics + earlier + 1e-9 * mixture.statistics
         squares = step.squares + earlier[:, 0, 0] + 1e-9 * mixture.squares
-        held = earlier[:, 0, 0] > 0
+        has_earlier = mixture.has_earlier
         current = mixture._replace(statistics=statistics, squares=squares)
         by_merging, by_deleting = self._gains(current, partners, step)
-        by_deleting[held] = -np.inf
+        by_deleting[has_earlier] = -np.inf
         # Rounding errors must not choose which leaf of a pair joins the other.
         gains = np.maximum(by_merging, by_deleting[:, None]).round(4)
 
@@ -252,7 +260,7 @@ class Refiner:
             needed = np.sum(~alive) < n_trial or (excess > 0 and rank <= 2 * excess)
             if not (pays or needed) or alive.sum() == self.settings.least_leaves:
                 break
-            if held[leaf] and held[partner] and excess <= 0:
+            if has_earlier[leaf] and has_earlier[partner] and excess <= 0:
                 continue  # Only their rows could show how the two overlap.
             merged = by_merging[leaf, column] >= by_deleting[leaf]
             # Each removal was scored with the leaves around it in place.
@@ -265,7 +273,8 @@ class Refiner:
                 alive[leaf] = False
                 free[involved] = False
                 excess -= 1
-                n_paid += int(pays)
+                if pays:
+                    n_paid += 1
         groups = _prior.to_groups(statistics[alive], self.noise, squares[alive])
         prior, _ = _prior.choose_dof(groups, mixture.prior)
         return Mixture(statistics[alive], squares[alive], prior, earlier[alive]), n_paid
@@ -274,7 +283,7 @@ class Refiner:
         self, mixture: Mixture, partners: Array, step: Expectation
     ) -> tuple[Array, Array]:
         """Return the gains of merging each leaf with each partner, or deleting it."""
-        settings = self.settings
+        criterion = self.settings.criterion
         n_leaves = mixture.n_leaves
         prior = mixture.prior
         groups = _prior.to_groups(
@@ -284,16 +293,16 @@ class Refiner:
         )
         scores = _prior.score(groups, prior)
         n_rows = groups.counts[:n_leaves].sum()
-        charges = groups.units * leaf_charges(groups, scores, prior, n_rows, settings)
+        charges = groups.units * criterion.leaf_charges(groups, scores, prior, n_rows)
         log_shares = np.log(groups.weights / groups.weights[:n_leaves].sum())
         values = groups.units * scores.fit + groups.weights * log_shares - charges
 
         by_merging = values[n_leaves:].reshape(partners.shape)
         by_merging -= values[:n_leaves, None] + values[partners]
-        if settings.counts_entropy:
+        if criterion.counts_entropy:
             by_merging -= step.entropies
         by_deleting = charges[:n_leaves] - step.losses
-        change = size_value(n_leaves - 1, settings) - size_value(n_leaves, settings)
+        change = criterion.size_value(n_leaves - 1) - criterion.size_value(n_leaves)
         shrinking = change * groups.units[:n_leaves]
         return by_merging + shrinking[:, None], by_deleting + shrinking
 

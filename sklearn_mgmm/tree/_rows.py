@@ -51,9 +51,8 @@ def distinct_rows(X: Array, weights: Array) -> DistinctRows:
     values = X.take(order, axis=0)
     keys = keys[order]
     tied = np.flatnonzero(keys[1:] == keys[:-1]) + 1
-    if _differ(
-        values[tied], values[tied - 1]
-    ).any():  # An outlier has swamped the keys.
+    # Beside an outlier, rounding can give different rows the same key.
+    if _differ(values[tied], values[tied - 1]).any():
         again = np.lexsort((*values.T, keys))
         order = order[again]
         values = values[again]

@@ -137,7 +137,7 @@ def _gain(new: Mixture, old: Mixture, least_leaves: int) -> float:
     """Return by how many nats a mixture is the better."""
     more_leaves = min(new.n_leaves, least_leaves) - min(old.n_leaves, least_leaves)
     if more_leaves:
-        return more_leaves * np.inf
+        return np.inf if more_leaves > 0 else -np.inf
     gain = new.objective - old.objective
     if least_leaves > 1:  # Of so many groups, those that overlap least are meant.
         gain -= new.entropy - old.entropy
@@ -184,10 +184,10 @@ def _given_number(
     settings = refiner.settings
     refiner.dof = _DOF
     starts = [
-        _proposals.given_tree,
+        _proposals.tree_start,
         _proposals.restart,
         split,
-        _proposals.given_whitened,
+        _proposals.whitened_start,
     ]
     mixture, groups = _best_of(starts, table, root, refiner, rng, patience=1)
 

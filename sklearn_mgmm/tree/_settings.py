@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array
+from sklearn.utils import Bunch, check_array
 
 from sklearn_mgmm._runtime import Array, draw_seed
+from sklearn_mgmm.tree._criteria import Criterion
+from sklearn_mgmm.tree._growth import Sampler
 
 # A large photograph would get thousands of leaves, whose EM takes many minutes.
 DEFAULT_LEAF_LIMIT = 1000
@@ -22,23 +24,15 @@ class Settings(NamedTuple):
     seed: int
     names: Array | None  # of the columns, for messages
     n_components: int | None
-    covariance_type: str
-    split_penalty: float
-    criterion: str
     max_depth: int | None
+    covariance_type: str
+    criterion: Criterion
+    sampler: Sampler
     refine: bool
     measurement_variance: Array | None
-    n_init: int
-    n_sweeps: int
     max_iter: int
-    tol: float
     n_jobs: int | None
     verbose: int
-
-    @property
-    def counts_entropy(self) -> bool:
-        """Whether the criterion is on the mixture's likelihood, or on labelled rows."""
-        return self.criterion != "bayes_factor"
 
     def for_rows(self, n_distinct: int) -> "Settings":
         """Ask for no more leaves than there are distinct rows."""
@@ -57,38 +51,55 @@ def read_settings(
     parameters: dict[str, Any], n_features: int, names: Array | None
 ) -> Settings:
     """Turn the estimator's validated parameters into settings."""
-    given = {  # Narrow NumPy integers would overflow in the arithmetic.
-        name: value.item() if isinstance(value, np.generic) else value
-        for name, value in parameters.items()
-    }
-    exact = given["n_components"]
-    limit = given.pop("max_leaf_nodes")
-    del given["backoff"]
-    if exact and given["refine"] and given["split_penalty"] != 1:
+    given = Bunch()
+    for name, value in parameters.items():  # Narrow NumPy integers would overflow.
+        given[name] = value.item() if isinstance(value, np.generic) else value
+    exact, most = _size(given)
+    is_unlimited = exact is None and given.max_leaf_nodes is None
+    limit_is_default = given.refine and is_unlimited and most > DEFAULT_LEAF_LIMIT
+    # With the number fixed, the penalty only has to rank mixtures of one size.
+    penalty = 1.0 if exact and given.refine else given.split_penalty
+    variance = given.measurement_variance
+    if variance is not None:
+        variance = _check_variance(variance, n_features)
+    return Settings(
+        least_leaves=exact or 1,
+        most_leaves=DEFAULT_LEAF_LIMIT if limit_is_default else most,
+        limit_is_default=limit_is_default,
+        seed=draw_seed(given.random_state),
+        names=names,
+        n_components=given.n_components,
+        max_depth=given.max_depth,
+        covariance_type=given.covariance_type,
+        criterion=Criterion(given.criterion, penalty, given.tol),
+        sampler=Sampler(given.n_init, given.n_sweeps),
+        refine=given.refine,
+        measurement_variance=variance,
+        max_iter=given.max_iter,
+        n_jobs=given.n_jobs,
+        verbose=given.verbose,
+    )
+
+
+def _size(given: Bunch) -> tuple[int | None, int]:
+    """Return the exact number of leaves, if it is set, and the most there may be."""
+    room = given.max_leaf_nodes or sys.maxsize
+    if given.max_depth is not None:
+        room = min(room, 2 ** min(given.max_depth, 62))
+    if given.n_components is None:
+        all_splits_are_made = given.max_leaf_nodes and given.split_penalty == 0
+        return (room if all_splits_are_made else None), room
+    if given.refine and given.split_penalty != 1:
         raise ValueError(
             "split_penalty decides the number of leaves, so it cannot be set together "
             "with n_components. Use max_leaf_nodes for a limit."
         )
-    depth = given["max_depth"]
-    room = min(
-        limit or sys.maxsize, sys.maxsize if depth is None else 2 ** min(depth, 62)
-    )
-    if exact and exact > room:
+    if given.n_components > room:
         raise ValueError(
-            f"n_components={exact} is more than the {room} leaves that max_leaf_nodes "
-            "and max_depth allow."
+            f"n_components={given.n_components} is more than the {room} leaves that "
+            "max_leaf_nodes and max_depth allow."
         )
-    if limit and not given["split_penalty"]:  # When splits are free, all are made.
-        exact = exact or room
-    if exact and given["refine"]:  # The penalty then only has to rank equal sizes.
-        given["split_penalty"] = 1.0
-    is_default = given["refine"] and not (exact or limit) and room > DEFAULT_LEAF_LIMIT
-    most = DEFAULT_LEAF_LIMIT if is_default else exact or room
-    variance = given["measurement_variance"]
-    if variance is not None:
-        given["measurement_variance"] = _check_variance(variance, n_features)
-    seed = draw_seed(given.pop("random_state"))
-    return Settings(exact or 1, most, is_default, seed, names, **given)
+    return given.n_components, given.n_components
 
 
 def _check_variance(variance: ArrayLike, n_features: int) -> Array:

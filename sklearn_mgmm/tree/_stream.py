@@ -72,7 +72,7 @@ def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit
             np.concatenate([earlier, np.zeros_like(added)]),
         )
         mixture = refiner.refine(table, start, patience=1)
-        survivors = mixture.statistics[mixture.earlier[:, 0, 0] == 0]
+        survivors = mixture.statistics[~mixture.has_earlier]
         enough = len(mixture.statistics) >= min(settings.least_leaves, len(earlier))
         if enough or len(survivors) == len(added):
             break
@@ -120,6 +120,6 @@ def keep_numbers(fit: Fit, before: Gaussians) -> Fit:
     log_densities(before.means[:n_kept, varying], after, joint, None)
     joint += np.log(after.weights)[:, None]
     shared = np.exp(joint - np.logaddexp.reduce(joint)) * before.weights[:n_kept]
-    heirs = linear_sum_assignment(shared.T, maximize=True)[1]
-    order = np.append(heirs, np.setdiff1d(np.arange(n_leaves), heirs))
+    matches = linear_sum_assignment(shared.T, maximize=True)[1]
+    order = np.append(matches, np.setdiff1d(np.arange(n_leaves), matches))
     return fit._replace(tree=Bunch(**{**fit.tree, "leaves": fit.tree.leaves[order]}))

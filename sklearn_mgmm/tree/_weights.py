@@ -9,7 +9,7 @@ from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import weighted_sample
 
 # Kish's size leaves out the excess weight of this many of the heaviest rows.
-_N_ATOMS = 2
+_N_HEAVIEST = 2
 # A test for a grid takes this many rows and neighbours of each. A grid that a colour
 # conversion has bent may miss by this share of a step.
 _N_PROBES = 256
@@ -34,7 +34,7 @@ def weight_unit(Z: Array, weights: Array) -> tuple[float, bool]:
     if weights.min() == weights.max() <= 1:
         return float(weights[0]), False
     # A value that many rows share, such as all zeros, must not stand for the rest.
-    rank = max(len(weights) - 1 - _N_ATOMS, 0)
+    rank = max(len(weights) - 1 - _N_HEAVIEST, 0)
     usual = np.minimum(weights, np.partition(weights, rank)[rank])
     kish = float(usual.max() * np.average(usual / usual.max(), weights=usual))
     if len(Z) <= FEW_LEVELS:

@@ -6,7 +6,7 @@ from scipy.stats import invwishart, multivariate_normal, multivariate_t
 
 from sklearn_mgmm._runtime import readonly
 from sklearn_mgmm.tree._criteria import score_splits
-from sklearn_mgmm.tree._gibbs import _class_form, find_split
+from sklearn_mgmm.tree._gibbs import NodeModel, _class_form, find_split
 
 
 def sums_of(X):
@@ -78,7 +78,7 @@ def test_the_sampler_draws_from_the_posterior():
         rng.normal(size=(50, 2)),
     )
     A, d, a, c = update((np.cov(node.T, bias=True), 4, node.mean(axis=0), 1), X)
-    model = sums_of(node) / 50, np.zeros(3), np.zeros((3, 3)), np.zeros(3)
+    model = NodeModel(sums_of(node) / 50, np.zeros(3), np.zeros((3, 3)), np.zeros(3))
     precisions, means, form = [], [], np.zeros((3, 3))
     for _ in range(6000):
         _class_form(sums_of(X), model, rng, True, form)
