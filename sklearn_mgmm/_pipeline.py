@@ -20,6 +20,13 @@ _Model = TypeVar("_Model")
 _LONG_STEP = 2.0**64
 
 
+class Step(NamedTuple):
+    """An estimator of a pipeline."""
+
+    estimator: Any
+    is_frozen: bool
+
+
 class Unwrapped(NamedTuple):
     """A tree over unscaled, unnamed rows. The scalers are ``matrix @ row + offset``."""
 
@@ -68,12 +75,12 @@ def last_step(model: Any, kind: type[_Model]) -> _Model:
     return last
 
 
-def flat_steps(model: Any, is_frozen: bool = False) -> list[tuple[Any, bool]]:
+def flat_steps(model: Any, is_frozen: bool = False) -> list[Step]:
     """List the estimators inside any pipelines, and whether each is frozen."""
     if isinstance(model, FrozenEstimator):
         return flat_steps(model.estimator, True)
     if not isinstance(model, Pipeline):
-        return [(model, is_frozen)]
+        return [Step(model, is_frozen)]
     kept = [step for _, step in model.steps if step not in (None, "passthrough")]
     return [step for each in kept for step in flat_steps(each, is_frozen)]
 

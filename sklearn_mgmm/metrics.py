@@ -149,7 +149,8 @@ def pooled_covering(
     >>> pooled_covering([halves, [whole, whole, whole]], [whole, whole])
     0.875
     """
-    covered = area = 0.0
+    covered = 0.0
+    area = 0.0
     images = _each_image(all_maps, all_labels)
     weights = check_weights(sample_weight, len(all_maps))
     for (maps, labels), weight in zip(images, weights, strict=True):

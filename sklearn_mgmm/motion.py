@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._pipeline import Unwrapped, unwrap
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.features._access import first_image
 from sklearn_mgmm.io import MAX_PIXELS
 from sklearn_mgmm.tree import MGMMTree
 
@@ -279,7 +280,7 @@ def _first_frame(unwrapped: Unwrapped, X: Any, shape: tuple[int, ...]) -> Array:
     """Return the first frame (height, width, n_channels) of a pair, or of its rows."""
     if _is_pair(unwrapped, X):
         assert unwrapped.features is not None
-        return unwrapped.features._samples(X)[0].values.astype(float)
+        return first_image(unwrapped.features, X).astype(float)
     rows = unwrapped.check_rows(X)
     if rows.shape[1] <= 4:
         raise ValueError("The model has no columns of colour between y and u.")

@@ -1,4 +1,6 @@
 import ast
+import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -43,6 +45,22 @@ def test_imports_go_one_way():
         part = Path(path.relative_to(ROOT).parts[0]).stem
         for other in set(imported_parts(path)) - {part}:
             assert RANK[other] > RANK[part], f"{path} imports {other}"
+
+
+def test_no_part_reads_the_private_attributes_of_another():
+    shared = {"_asdict", "_make", "_replace", "_parameter_constraints"}
+    defined, read = defaultdict(set), defaultdict(set)
+    for path in ROOT.rglob("*.py"):
+        part = Path(path.relative_to(ROOT).parts[0]).stem
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.FunctionDef):
+                defined[node.name].add(part)
+            elif isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+                is_set = isinstance(node.ctx, ast.Store)
+                (defined if is_set else read)[node.attr].add(part)
+    for name in read.keys() & defined.keys() - shared:
+        # The migrations must read what earlier versions stored.
+        assert read[name] - {"_migrations"} <= defined[name], name
 
 
 @pytest.mark.parametrize(

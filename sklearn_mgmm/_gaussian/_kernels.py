@@ -107,7 +107,9 @@ def add_statistics(tile: Array, weights: Array, statistics: Array) -> None:
         for b in range(0, a + 1, 3):  # Three sums a pass keep the adders busy.
             c = min(b + 1, a)
             e = min(b + 2, a)
-            first = second = third = 0.0
+            first = 0.0
+            second = 0.0
+            third = 0.0
             for i in range(TILE):
                 x = weights[i] * tile[a, i]
                 first += x * tile[b, i]
@@ -184,7 +186,8 @@ def _bound(tile: Array, peaks: Array, means: Array, spreads: Array, out: Array) 
     for k in range(len(peaks)):
         out[k] = 0.0
     for j in range(means.shape[0]):
-        low = high = tile[j + 1, 0]
+        low = tile[j + 1, 0]
+        high = tile[j + 1, 0]
         for i in range(TILE):
             low = min(low, tile[j + 1, i])
             high = max(high, tile[j + 1, i])
@@ -240,7 +243,8 @@ def _normalize(
 ) -> None:
     """Turn ``table`` into responsibilities, and ``best`` into log-densities."""
     for i in range(TILE):
-        work[i] = entropy[i] = 0.0
+        work[i] = 0.0
+        entropy[i] = 0.0
     for c in range(count):
         for i in range(TILE):
             gap = table[c, i] - best[i]

@@ -83,7 +83,7 @@ def stretched_range(values: Array, valid: Array) -> Range:
 
 def _judge(rows: Array, as_color: bool, sensor: bool) -> Range:
     usual = _usual_range(rows)
-    (low, high) = bulk_range(rows)
+    low, high = bulk_range(rows)
     is_rgb = rows.shape[1] == 3
     if sensor and usual == (0, 65535) and not _mostly_multiples(rows, 257):
         whites = [white for white in _SENSOR_WHITES if high <= white]

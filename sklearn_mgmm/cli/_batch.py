@@ -33,13 +33,15 @@ def run(options: Namespace) -> int:
     if options.channels:  # An image that lacks a channel must not be labelled.
         paths = [] if problems else paths[:1]
     summary = options.out / "summary.csv" if options.table and len(paths) > 1 else None
-    if summary and (reason := obstacle([summary], inputs, options.overwrite)):
+    reason = obstacle([summary], inputs, options.overwrite) if summary else None
+    if reason:
         problems.append(reason)
         summary = None
     tasks = {}
     for path, name in zip(paths, output_names(paths), strict=True):
         outputs = result_paths(name, options)[0]
-        if reason := obstacle(outputs, inputs, options.overwrite):
+        reason = obstacle(outputs, inputs, options.overwrite)
+        if reason:
             problems.append(f"{path}: {reason}")
         else:
             tasks[path] = name
@@ -64,11 +66,14 @@ def _plan(options: Namespace) -> Plan | None:
     """Read the mask and seeds and learn any shared classes, or report why not."""
     plan = Plan(options)
     try:
-        if path := options.mask:
+        path = options.mask
+        if path:
             plan = plan._replace(mask=read_mask(path))
-        if path := options.seeds:
+        path = options.seeds
+        if path:
             plan = plan._replace(seeds=read_seeds(path))
-        if path := options.fit_on:
+        path = options.fit_on
+        if path:
             classes = learn_classes(read_file(path), plan, options.jobs or -1)
             plan = plan._replace(classes=classes)
     except FILE_ERRORS as error:

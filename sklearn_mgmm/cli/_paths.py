@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 
 from sklearn_mgmm.io import _medical
@@ -83,9 +84,8 @@ def output_names(paths: list[Path]) -> list[str]:
     for each in choices:
         name = next((name for name in each if claims[key(name)] == 1), "")
         if not name:
-            number = 1
-            while key(name := f"{each[-1]}.{number}") in claims:
-                number += 1
+            numbered = (f"{each[-1]}.{number}" for number in count(1))
+            name = next(name for name in numbered if key(name) not in claims)
             claims[key(name)] = 1
         names.append(name)
     return names

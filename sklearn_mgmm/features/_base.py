@@ -36,12 +36,17 @@ from sklearn_mgmm.features._table import (
 )
 
 
-class Sample(NamedTuple):
+class Source(NamedTuple):
     """An image, the pixels that give a row, and a way to compute any last columns."""
 
     values: Array
     valid: Array
     measure: Callable[[], Iterable[Array]] = tuple
+
+    @property
+    def pixels(self) -> Pixels:
+        """The values, and which pixels are valid."""
+        return self.values, self.valid
 
 
 # scikit-learn's own wrapping of the output would give the rows the index of the images.
@@ -62,9 +67,9 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
     def _images(self, X: Any) -> list[Array]:
         """Validate X, and give the image whose pixels are the rows of each sample."""
 
-    def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Sample]:
-        """Split each sample, leaving any slow work to ``Sample.measure``."""
-        return [Sample(*split(image)) for image in self._images(X)]
+    def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Source]:
+        """Split each sample, leaving any slow work to ``Source.measure``."""
+        return [Source(*split(image)) for image in self._images(X)]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Note how these images are read, so that later ones are read alike.
@@ -188,14 +193,15 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
     def _wrap(self, table: Array, names: Any) -> Array:
         """Put rows in the container that ``set_output`` asked for."""
         wrapper = FunctionTransformer(feature_names_out=lambda *_: names)
-        if config := getattr(self, "_sklearn_output_config", None):
+        config = getattr(self, "_sklearn_output_config", None)
+        if config:
             wrapper.set_output(**config)
         return wrapper.transform(table)
 
-    def _samples(self, X: Any) -> list[Sample]:
+    def _samples(self, X: Any) -> list[Source]:
         return self._split(X, self._choose_alpha(X, getattr(self, "alpha_", None)))
 
-    def _split(self, X: Any, alpha: bool | None) -> list[Sample]:
+    def _split(self, X: Any, alpha: bool | None) -> list[Source]:
         split = partial(split_image, channel_axis=self.channel_axis, alpha=bool(alpha))
         return self._read(X, split)
 
@@ -209,13 +215,13 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
             return fitted
         return judge_alpha(self._images(X), self.channel_axis)
 
-    def _choose_range(self, samples: list[Sample], fitted: Array | None) -> Any:
+    def _choose_range(self, samples: list[Source], fitted: Array | None) -> Any:
         """Give the range of the images whose type gives none, or None if not needed."""
         if isinstance(self.data_range, str) and self.data_range == "image":
             return None
         if self.data_range is not None:
             return np.array(check_range(self.data_range))
-        images = [s[:2] for s in samples if dtype_range(s.values) is None]
+        images = [s.pixels for s in samples if dtype_range(s.values) is None]
         if not images or not self._needs_range(samples[0]):
             return None
         as_color = self._converts(samples[0])
@@ -225,18 +231,18 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
             check_within(images, fitted)
         return fitted
 
-    def _range_of(self, sample: Sample, chosen: Array | None) -> Any:
+    def _range_of(self, sample: Source, chosen: Array | None) -> Any:
         if self.data_range is None:
             return dtype_range(sample.values) or chosen
         if chosen is None and self._needs_range(sample):
             as_color = self._converts(sample)
-            return judge_range([sample[:2]], as_color=as_color, sensor=True)
+            return judge_range([sample.pixels], as_color=as_color, sensor=True)
         return chosen
 
-    def _converts(self, sample: Sample) -> bool:
+    def _converts(self, sample: Source) -> bool:
         return resolve_color(sample.values.shape[-1], self.color) != "raw"
 
-    def _needs_range(self, sample: Sample) -> bool:
+    def _needs_range(self, sample: Source) -> bool:
         return bool(self._converts(sample) or self.texture or self.smooth)
 
     def _columns(self) -> dict[str, Any]:
@@ -247,7 +253,7 @@ class PixelTransformer(TransformerMixin, Versioned, ABC, auto_wrap_output_keys=N
         texture = check_texture(self.texture)
         return {"position": self.position, "color": self.color, "texture": texture}
 
-    def _names(self, samples: list[Sample]) -> list[str]:
+    def _names(self, samples: list[Source]) -> list[str]:
         first, *others = (column_names(s.values, **self._columns()) for s in samples)
         for index, names in enumerate(others, start=1):
             if names != first:

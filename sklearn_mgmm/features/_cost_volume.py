@@ -5,6 +5,7 @@ linear fits are made on blocks of pixels, which is faster (He and Sun 2015).
 """
 
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -19,6 +20,18 @@ _EDGE_VARIANCE = 0.001
 _COLOR_SHARE = 0.3
 _UNMATCHED_COST = 0.75
 _BLOCK = 3
+
+
+class _Best(NamedTuple):
+    """The best shifts so far, and their costs. Each has the shape (height, width)."""
+
+    shift: Array  # of each left pixel
+    cost: Array
+    cost_before: Array  # at one less than that shift
+    cost_after: Array  # at one more
+    last_cost: Array  # at the last shift that was tried
+    right_shift: Array  # of each right pixel
+    right_cost: Array
 
 
 def match(
@@ -53,21 +66,29 @@ def match(
     inverse = np.ascontiguousarray(np.moveaxis(inverse, (2, 3), (0, 1)))
 
     sums = np.empty((4, *center.shape[1:]), np.float32)
-    costs = np.full((5, height, width), np.inf, np.float32)
-    winners = np.full((2, height, width), shifts.start - 2, np.int32)
+    best = _Best(
+        shift=np.full((height, width), shifts.start - 2, np.int32),
+        cost=np.full((height, width), np.inf, np.float32),
+        cost_before=np.full((height, width), np.inf, np.float32),
+        cost_after=np.full((height, width), np.inf, np.float32),
+        last_cost=np.full((height, width), np.inf, np.float32),
+        right_shift=np.full((height, width), shifts.start - 2, np.int32),
+        right_cost=np.full((height, width), np.inf, np.float32),
+    )
     for shift in shifts:
+        # In each window, regress the cost on the guide: three slopes, then an offset.
         _block_costs(ours, theirs, shift, width, sums)
         fits = window_means(sums)
         fits[:3] = np.einsum("ijyx,jyx->iyx", inverse, fits[:3] - center * fits[3])
         fits[3] -= np.einsum("iyx,iyx->yx", fits[:3], center)
-        _keep_best(ours, window_means(fits), shift, costs, winners)
+        _keep_best(ours, window_means(fits), shift, best)
 
-    winner, right_winner = winners
-    column = np.arange(width) - winner
-    seen = np.take_along_axis(right_winner, column.clip(0, width - 1), axis=1)
+    column = np.arange(width) - best.shift
+    seen = np.take_along_axis(best.right_shift, column.clip(0, width - 1), axis=1)
     inside = (column >= 0) & (column < width)
-    consistent = valid[0] & inside & (np.abs(seen - winner) <= 1)
-    return winner + _subpixel(*costs[:3]), consistent
+    consistent = valid[0] & inside & (np.abs(seen - best.shift) <= 1)
+    offset = _subpixel(best.cost_before, best.cost, best.cost_after)
+    return best.shift + offset, consistent
 
 
 def _signals(image: Array, valid: Array) -> Array:
@@ -125,15 +146,12 @@ def _block_costs(
 
 
 @kernel
-def _keep_best(
-    ours: Array, fits: Array, shift: int, costs: Array, winners: Array
-) -> None:
+def _keep_best(ours: Array, fits: Array, shift: int, best: _Best) -> None:
     """Evaluate the filtered cost of one shift, and note the pixels at which it wins.
 
-    ``costs`` holds the costs before, at and after each left pixel's winner, then those
-    of the last shift, and each right pixel's best. ``winners`` is for both views.
+    ``ours`` is from ``_signals``, and ``fits`` has the shape (4, n_down, n_across).
     """
-    height, width = winners.shape[1:]
+    height, width = best.shift.shape
     lines = np.empty((4, ours.shape[2]), np.float32)
     bias = np.float32(1e-6 * abs(shift))  # Where costs tie, the least disparity wins.
     first = np.uintp(max(shift, 0))
@@ -149,19 +167,19 @@ def _keep_best(
             cost[j] = lines[0, j] * ours[0, i, j] + lines[1, j] * ours[1, i, j]
             cost[j] += lines[2, j] * ours[2, i, j] + lines[3, j] + bias
         for j in range(width):
-            if cost[j] < costs[1, i, j]:
-                costs[0, i, j] = costs[3, i, j]
-                costs[1, i, j] = cost[j]
-                costs[2, i, j] = np.inf
-                winners[0, i, j] = shift
-            elif winners[0, i, j] == shift - 1:
-                costs[2, i, j] = cost[j]
-            costs[3, i, j] = cost[j]
+            if cost[j] < best.cost[i, j]:
+                best.cost_before[i, j] = best.last_cost[i, j]
+                best.cost[i, j] = cost[j]
+                best.cost_after[i, j] = np.inf
+                best.shift[i, j] = shift
+            elif best.shift[i, j] == shift - 1:
+                best.cost_after[i, j] = cost[j]
+            best.last_cost[i, j] = cost[j]
         for step in range(np.uintp(width - abs(shift))):
             k = other + np.uintp(step)
-            if cost[first + np.uintp(step)] < costs[4, i, k]:
-                costs[4, i, k] = cost[first + np.uintp(step)]
-                winners[1, i, k] = shift
+            if cost[first + np.uintp(step)] < best.right_cost[i, k]:
+                best.right_cost[i, k] = cost[first + np.uintp(step)]
+                best.right_shift[i, k] = shift
 
 
 def _subpixel(before: Array, best: Array, after: Array) -> Array:

@@ -1,5 +1,7 @@
 """Disparity: the range to search, a match, and what to do where it fails."""
 
+from math import ceil, floor
+
 import numpy as np
 from scipy import ndimage
 from skimage.measure import block_reduce
@@ -55,17 +57,14 @@ def find_search_range(left: Array, right: Array, valid: Array) -> tuple[int, int
         return -reach * factor, reach * factor
     low, high = np.quantile(disparity[trusted], [0.001, 0.999])
     margin = 1 + 0.1 * (high - low)
-    return int(np.floor((low - margin) * factor)), int(
-        np.ceil((high + margin) * factor)
-    )
+    return floor((low - margin) * factor), ceil((high + margin) * factor)
 
 
 def _reduce(image: Array, factor: int) -> Array:
     """Average blocks, leaving out any partial ones at the far edges."""
     reduced = block_reduce(image, (factor, factor, 1)[: image.ndim], np.mean)
-    return reduced[: len(image) // factor, : image.shape[1] // factor].astype(
-        np.float32
-    )
+    whole = reduced[: len(image) // factor, : image.shape[1] // factor]
+    return whole.astype(np.float32)
 
 
 def _remove_speckles(disparity: Array, consistent: Array) -> Array:

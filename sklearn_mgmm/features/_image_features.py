@@ -1,18 +1,11 @@
 """The transformer for single images and volumes."""
 
 from collections.abc import Sequence
-from copy import copy
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from sklearn_mgmm._image._arrays import ChannelAxis, check_images
-from sklearn_mgmm._image._range import dtype_range
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._base import PixelTransformer
-from sklearn_mgmm.features._filter_bank import filter_reach
-from sklearn_mgmm.features._table import check_texture, uses_blobworld
-from sklearn_mgmm.features._texture import REACH
 
 
 class ImageFeatures(PixelTransformer):
@@ -105,35 +98,3 @@ class ImageFeatures(PixelTransformer):
 
     def _images(self, X: Any) -> list[Array]:
         return check_images(X, self.channel_axis)
-
-    def _reach(self, n_axes: int) -> int:
-        """Give the distance over which a pixel's features depend on other pixels."""
-        texture = check_texture(self.texture)
-        of_blobworld = REACH if uses_blobworld(texture, self.smooth) else 0
-        return max(of_blobworld, filter_reach(n_axes) if "filters" in texture else 0)
-
-    def _for_blocks(self, dtype: np.dtype, shape: tuple[int, ...]) -> Self:
-        """Give a fitted copy that reads all blocks of a channels-last image alike."""
-        reader = copy(self).set_params(channel_axis=-1)
-        pixel = [np.zeros((1,) * (len(shape) - 1) + shape[-1:], dtype)]
-        # A last channel that fit never saw, or values of no known range, would be
-        # judged in each block by itself.
-        is_open = self.alpha == "auto" and getattr(self, "alpha_", None) is None
-        if is_open and self.color != "raw" and shape[-1] in (2, 4):
-            raise ValueError(
-                f"To read {shape[-1]} channels in blocks, ImageFeatures must know "
-                "whether the last is alpha. Set alpha, or fit it on part of the image."
-            )
-        sample = reader._samples(pixel)[0]
-        is_known = getattr(self, "data_range_", None) is not None or (
-            dtype_range(sample.values)
-            if self.data_range is None
-            else not isinstance(self.data_range, str)
-        )
-        if reader._needs_range(sample) and not is_known:
-            raise ValueError(
-                f"To read {dtype} values in blocks, ImageFeatures must know their "
-                "range. Set data_range, or fit it on part of the image."
-            )
-        reader.feature_names_out_ = np.array(reader._table(pixel)[1], dtype=object)
-        return reader

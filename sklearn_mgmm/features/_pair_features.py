@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn_mgmm._image._bulk import Pixels
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.features._base import PixelTransformer, Sample
+from sklearn_mgmm.features._base import PixelTransformer, Source
 from sklearn_mgmm.features._pairs import (
     check_pairs,
     measure_disparity,
@@ -26,9 +26,9 @@ class MotionFeatures(PixelTransformer):
     Parameters
     ----------
     flow : {"auto", "precomputed"} or callable, default="auto"
-        ``"auto"`` is scikit-image's coarse-to-fine TV-L1 flow, with the edges between
-        layers sharpened. A function is called as ``flow(frame, next_frame)`` and
-        returns ``(u, v)`` in an array of shape (height, width, 2). With
+        ``"auto"`` is coarse-to-fine TV-L1 flow, with the edges between layers
+        sharpened. A function is called as ``flow(frame, next_frame)`` and returns
+        ``(u, v)`` in an array of shape (height, width, 2). With
         ``"precomputed"`` each sample is ``(frame, flow)``, and a pixel whose flow is
         masked or not finite gives no row.
     position : bool, default=True
@@ -96,7 +96,7 @@ class MotionFeatures(PixelTransformer):
     def _images(self, X: Any) -> list[Array]:
         return [first for first, _ in check_pairs(X)]
 
-    def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Sample]:
+    def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Source]:
         _check_source("flow", self.flow)
         return read_pairs(X, self.flow, measure_flow, n_planes=2, split=split)
 
@@ -187,7 +187,7 @@ class StereoFeatures(PixelTransformer):
     def _images(self, X: Any) -> list[Array]:
         return [first for first, _ in check_pairs(X)]
 
-    def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Sample]:
+    def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Source]:
         _check_source("disparity", self.disparity)
         measure = partial(measure_disparity, search=_check_range(self.disparity_range))
         return read_pairs(X, self.disparity, measure, n_planes=1, split=split)

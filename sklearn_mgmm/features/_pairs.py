@@ -11,7 +11,7 @@ from sklearn_mgmm._image._bulk import Pixels
 from sklearn_mgmm._image._color import convert_color, lightness
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.features._base import Sample
+from sklearn_mgmm.features._base import Source
 from sklearn_mgmm.features._disparity import estimate_disparity
 from sklearn_mgmm.features._flow import estimate_flow
 
@@ -27,20 +27,21 @@ def read_pairs(
     *,
     n_planes: int,
     split: Callable[[Any], Pixels],
-) -> list[Sample]:
+) -> list[Source]:
     """Validate a list of pairs, whose ``n_planes`` last columns come from ``source``.
 
     That is ``"auto"`` for ``estimate``, ``"precomputed"`` or the user's function.
     """
     samples = []
     for first, second in check_pairs(X):
-        view = values, valid = split(first)
+        view = split(first)
+        values, valid = view
         if valid.ndim != 2:
             raise ValueError(f"A pair holds 2-D images, not volumes of {valid.shape}.")
         if source == "precomputed":
             planes = _check_field(second, valid.shape, n_planes)
             known = np.isfinite(planes).all(axis=0)
-            samples.append(Sample(values, valid & known, partial(tuple, planes)))
+            samples.append(Source(values, valid & known, partial(tuple, planes)))
             continue
         other = split(second)
         if other[0].shape != values.shape:
@@ -52,7 +53,7 @@ def read_pairs(
             measure = partial(_call, source, first, second, valid, n_planes)
         else:
             measure = partial(estimate, view, other)
-        samples.append(Sample(values, valid, measure))
+        samples.append(Source(values, valid, measure))
     return samples
 
 

@@ -3,6 +3,8 @@
 scikit-image has this method too, but takes over ten times as long.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import ndimage
 
@@ -68,8 +70,8 @@ def _halve(plane: Array) -> Array:
 
 
 @inlined
-def _cubic(a: float, b: float, c: float, d: float, t: float) -> float:
-    """Evaluate the Catmull-Rom spline of four values, t of the way from b to c."""
+def _cubic(a: Any, b: Any, c: Any, d: Any, t: Any) -> Any:
+    """Evaluate the Catmull-Rom spline of four float32, t of the way from b to c."""
     cubic = np.float32(3) * (b - c) + d - a
     quadratic = a + c - (b + b) - cubic
     return b + np.float32(0.5) * t * (c - a + t * (quadratic + t * cubic))

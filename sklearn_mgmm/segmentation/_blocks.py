@@ -11,6 +11,12 @@ from sklearn_mgmm._image._arrays import channels_last, paint
 from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm._sampling import patch_ranks
 from sklearn_mgmm.features import ImageFeatures
+from sklearn_mgmm.features._access import (
+    as_output,
+    block_reader,
+    feature_reach,
+    plain_rows,
+)
 from sklearn_mgmm.segmentation._tiles import Block, Tiles, read_again
 
 # A model adapts to an image's exposure and shading on about this many pixels.
@@ -21,7 +27,7 @@ _SAMPLES_PER_MERGE = 8
 _Shared = tuple[list[Any], Tiles]
 
 
-class _Sample(NamedTuple):
+class _RankedRows(NamedTuple):
     """Rows of an image, with their places in its raster order.
 
     Each patch has a fixed rank, and a sample is the rows of lowest rank. So the samples
@@ -38,7 +44,7 @@ def label_whole(steps: list[Any], image: Any) -> Array:
     (valid,) = steps[0].pixel_masks([image])
     if not valid.any():
         return np.full(valid.shape, -1)
-    table, names = steps[0]._table([image])
+    table, names = plain_rows(steps[0], [image])
     model = steps[-1]
     # To a model of one plane, each plane of a volume is an image with its own exposure.
     if hasattr(model, "adapt") and len(model.coords_) >= sum(np.array(valid.shape) > 1):
@@ -57,13 +63,14 @@ def label_lazily(steps: list[Any], image: Any) -> Any:
     if not isinstance(features, ImageFeatures):
         raise ValueError("Only ImageFeatures can read a Dask array in blocks.")
     image = channels_last(getattr(image, "data", image), features.channel_axis)
-    steps = [features._for_blocks(image.dtype, image.shape), *steps[1:]]
-    margin = features._reach(image.ndim - 1) + getattr(model, "reach_", 0)
+    steps = [block_reader(features, image.dtype, image.shape), *steps[1:]]
+    reach = feature_reach(features, image.ndim - 1)
+    margin = reach + getattr(model, "reach_", 0)
     tiles = Tiles.of(image.shape[:-1], margin)
     shared = dask.delayed((steps, tiles), traverse=False)
     adapted = None
     if hasattr(model, "adapt"):
-        adapted = _adapt_lazily(shared, tiles, image, features._reach(image.ndim - 1))
+        adapted = _adapt_lazily(shared, tiles, image, reach)
         image = read_again(image, adapted)
     # The least signed type that leaves room for start_label.
     dtype = np.min_scalar_type(-2 - int(np.max(getattr(model, "classes_", 2**30))))
@@ -109,7 +116,7 @@ def _label_block(
 
 def _block_table(features: ImageFeatures, block: Block) -> tuple[Array, Array]:
     """Give a block's rows, at their positions in the whole image, and its valid map."""
-    table, _ = features._table([block.values])
+    table, _ = plain_rows(features, [block.values])
     if features.position:
         table[:, : len(block.origin)] += block.origin[::-1]
     return table, features.pixel_masks([block.values])[0]
@@ -131,7 +138,7 @@ def _lowest(ranks: Array) -> Array:
 
 def _sample_block(
     values: Array, shared: _Shared, margin: int, index: tuple[int, ...]
-) -> _Sample:
+) -> _RankedRows:
     (features, *_), tiles = shared
     block = tiles.block(values, index, margin)
     table, valid = _block_table(features, block)
@@ -141,23 +148,23 @@ def _sample_block(
     chosen = _lowest(ranks)
     pixels = np.unravel_index(np.flatnonzero(own)[chosen], own.shape)
     places = np.ravel_multi_index(tuple(pixels + np.c_[block.origin]), tiles.shape)
-    return _Sample(table[np.flatnonzero(own[valid])[chosen]], places, ranks[chosen])
+    return _RankedRows(table[np.flatnonzero(own[valid])[chosen]], places, ranks[chosen])
 
 
-def _merge(samples: list[_Sample]) -> _Sample:
+def _merge(samples: list[_RankedRows]) -> _RankedRows:
     table, places, ranks = map(np.concatenate, zip(*samples, strict=True))
     chosen = _lowest(ranks)
-    return _Sample(table[chosen], places[chosen], ranks[chosen])
+    return _RankedRows(table[chosen], places[chosen], ranks[chosen])
 
 
-def _adapt(shared: _Shared, sample: _Sample) -> Any:
+def _adapt(shared: _Shared, sample: _RankedRows) -> Any:
     steps = shared[0]
     table = sample.table[np.argsort(sample.places)]
     return steps[-1].adapt(_model_rows(steps, table)) if len(table) else steps[-1]
 
 
 def _model_rows(steps: list[Any], table: Array, names: Any = None) -> Any:
-    rows = steps[0]._wrap(table, names or steps[0].feature_names_out_)
+    rows = as_output(steps[0], table, names or steps[0].feature_names_out_)
     for step in steps[1:-1]:
         rows = step.transform(rows)
     return rows

@@ -75,7 +75,7 @@ _CUE_WEIGHTS = np.array([2.6, 0.4, 0.6, 1.8])
 _SOFTNESS = 3.0
 # Another tree's level counts as at most this far above the first's. At half resolution
 # a sliver beside an edge may be matched across it, and get the level of that edge.
-_MOST_EXCESS = 5.0
+_MOST_EXCESS = 7.0
 # The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
 _CUT_LEVEL = 5.3
 _CUT_SHARE = 0.4

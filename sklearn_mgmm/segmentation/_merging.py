@@ -96,7 +96,8 @@ def _join_borders(
                     if not inside:
                         borders[slots[other], j] += borders[e, j]
                     borders[e, j] = borders[n_borders, j]
-                pairs[e, 0], pairs[e, 1] = pairs[n_borders, 0], pairs[n_borders, 1]
+                pairs[e, 0] = pairs[n_borders, 0]
+                pairs[e, 1] = pairs[n_borders, 1]
                 costs[e] = costs[n_borders]
                 continue
             pairs[e, 0] = kept
@@ -139,7 +140,8 @@ def _merge(
         cheapest = 0
         least = np.inf
         for e in range(n_borders):
-            if pairs[e, 0] == kept or not step:
+            # Only the borders of the region that has just grown need a new cost.
+            if step == 0 or pairs[e, 0] == kept:
                 a = pairs[e, 0]
                 b = pairs[e, 1]
                 losses = (
@@ -234,8 +236,11 @@ def joining_levels(
     ends[merges[:, 1]] = np.arange(len(merges))
     a, b = pairs.T
     last = np.full(len(pairs), -1)
-    while (apart := (a != b) & (last < len(merges))).any():
+    apart = a != b
+    while apart.any():
+        # Of the two regions, the one that ends sooner gives way to its parent.
         a, b = np.where(ends[a] < ends[b], [a, b], [b, a])
         last = np.where(apart, ends[a], last)
         a = np.where(apart, parents[a], a)
+        apart = (a != b) & (last < len(merges))
     return np.concatenate([[-np.inf], levels, [np.inf]])[last + 1]

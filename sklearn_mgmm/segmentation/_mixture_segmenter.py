@@ -15,16 +15,17 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sklearn_mgmm._image._arrays import as_array, as_list, is_lazy, paint
 from sklearn_mgmm._image._seeds import check_seeds
-from sklearn_mgmm._pipeline import flat_steps
+from sklearn_mgmm._pipeline import Step, flat_steps
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features import ImageFeatures
+from sklearn_mgmm.features._access import check_samples
 from sklearn_mgmm.features._base import PixelTransformer
 from sklearn_mgmm.segmentation._base import Segmenter
 from sklearn_mgmm.segmentation._blocks import label_lazily, label_whole
 from sklearn_mgmm.spatial._classifier import SmoothedClassifier
 
-# Each estimator from the features to the model, and whether it is frozen.
-Steps = list[tuple[Any, bool]]
+# Each estimator from the features to the model.
+Steps = list[Step]
 
 
 class MixtureSegmenter(Segmenter):
@@ -131,14 +132,14 @@ class MixtureSegmenter(Segmenter):
         """
         self._validate_params()
         steps = self._steps(seeded=seeds is not None)
-        if seeds is not None and (steps[-1][1] or not self.shared):
+        if seeds is not None and (steps[-1].is_frozen or not self.shared):
             raise ValueError(
                 "fit would learn nothing from these seeds. Use a model that is not "
                 "frozen, with shared=True or with fit_predict."
             )
-        if self.shared and not steps[-1][1]:
-            if not hasattr(steps[-1][0], "predict"):
-                name = type(steps[-1][0]).__name__
+        if self.shared and not steps[-1].is_frozen:
+            if not hasattr(steps[-1].estimator, "predict"):
+                name = type(steps[-1].estimator).__name__
                 raise ValueError(f"shared=True needs predict, which {name} lacks.")
             fitted, rows, options = _prepare(steps, _computed(X), seeds)
             self.model_ = fitted.pop().fit(rows, **options)
@@ -164,11 +165,11 @@ class MixtureSegmenter(Segmenter):
         """
         self._validate_params()
         steps = self._steps()
-        if steps[-1][1]:
-            check_is_fitted(steps[-1][0])
+        if steps[-1].is_frozen:
+            check_is_fitted(steps[-1].estimator)
         elif self.shared:
             check_is_fitted(self)
-            steps = [*flat_steps(self.features_), (self.model_, True)]
+            steps = [*flat_steps(self.features_), Step(self.model_, is_frozen=True)]
         else:
             return self._map(self._label, self._check_samples(_computed(X)))
         apply = partial(_apply, [step for step, _ in steps], self.start_label)
@@ -195,7 +196,7 @@ class MixtureSegmenter(Segmenter):
             As in :meth:`predict`.
         """
         self._validate_params()
-        if self.shared or self._steps()[-1][1]:
+        if self.shared or self._steps()[-1].is_frozen:
             self.fit(X, seeds=seeds)
             if seeds is not None and hasattr(self.model_, "labels_"):
                 return self._paint_fitted(X)
@@ -205,18 +206,22 @@ class MixtureSegmenter(Segmenter):
 
     def __sklearn_clone__(self) -> Self:
         copy = super().__sklearn_clone__()
-        if flat_steps(self.model)[-1][1]:  # A frozen model needs its fitted features.
+        if flat_steps(self.model)[
+            -1
+        ].is_frozen:  # A frozen model needs its fitted features.
             copy.features = deepcopy(self.features)
         return copy
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.requires_fit = bool(self.shared) and not flat_steps(self.model)[-1][1]
+        tags.requires_fit = (
+            bool(self.shared) and not flat_steps(self.model)[-1].is_frozen
+        )
         return tags
 
     def _paint_fitted(self, X: Any) -> list[Array]:
         """Lay out the labels that the fit found, which saves finding them again."""
-        masks = flat_steps(self.features_)[0][0].pixel_masks(_computed(X))
+        masks = flat_steps(self.features_)[0].estimator.pixel_masks(_computed(X))
         stops = np.cumsum([np.count_nonzero(valid) for valid in masks])
         parts = np.split(self.model_.labels_.astype(np.intp), stops[:-1])
         pairs = zip(parts, masks, strict=True)
@@ -226,25 +231,26 @@ class MixtureSegmenter(Segmenter):
         steps = flat_steps(self.model)
         if self.features is not None:
             steps = flat_steps(self.features) + steps
-        elif not isinstance(steps[0][0], PixelTransformer):
+        elif not isinstance(steps[0].estimator, PixelTransformer):
             default = ImageFeatures(texture="filters" if seeded else None)
-            steps = [(default, False), *steps]
-        if not isinstance(steps[0][0], PixelTransformer):
+            steps = [Step(default, is_frozen=False), *steps]
+        first = steps[0].estimator
+        if not isinstance(first, PixelTransformer):
             raise ValueError(
                 "features must be ImageFeatures, MotionFeatures or StereoFeatures, or "
-                f"a pipeline that begins with one; got {type(steps[0][0]).__name__}."
+                f"a pipeline that begins with one; got {type(first).__name__}."
             )
         return steps
 
     def _check_samples(self, X: Any) -> list[Any]:
-        first = self._steps()[0][0]
+        first = self._steps()[0].estimator
         if not isinstance(first, ImageFeatures):
-            first._images(X)
+            check_samples(first, X)
             return list(X)
         samples = as_list(X)
         in_memory = [sample for sample in samples if not is_lazy(sample)]
         if in_memory:
-            first._images(in_memory)
+            check_samples(first, in_memory)
         return samples
 
     def _label(self, sample: Any, seeds: Any = None) -> Array:
@@ -279,7 +285,8 @@ def _computed(X: Any) -> Any:
 
 
 def _apply(steps: list[Any], start_label: int, image: Any) -> Array:
-    labels = (label_lazily if is_lazy(image) else label_whole)(steps, image)
+    label = label_lazily if is_lazy(image) else label_whole
+    labels = label(steps, image)
     return labels + 1 if start_label else labels
 
 
@@ -288,9 +295,13 @@ def _prepare(steps: Steps, X: Any, seeds: Any) -> tuple[list[Any], Any, dict[str
     ready = []
     rows = X
     for step, is_frozen in steps[:-1]:
-        ready.append(step if is_frozen else clone(step))
-        rows = step.transform(rows) if is_frozen else ready[-1].fit_transform(rows)
-    model = clone(steps[-1][0])
+        if is_frozen:
+            rows = step.transform(rows)
+        else:
+            step = clone(step)
+            rows = step.fit_transform(rows)
+        ready.append(step)
+    model = clone(steps[-1].estimator)
     maps = _seed_maps(seeds, len(X))
     if all(each is None for each in maps):
         if is_classifier(model):

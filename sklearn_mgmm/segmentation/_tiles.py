@@ -52,7 +52,8 @@ class Tiles(NamedTuple):
         """Return a channels-last image whose chunks are the blocks, with a margin."""
         from dask.array.overlap import overlap
 
-        depth = {axis: margin * (len(each) > 2) for axis, each in enumerate(self.edges)}
+        is_cut = [len(edges) > 2 for edges in self.edges]
+        depth = {axis: margin for axis in range(len(is_cut)) if is_cut[axis]}
         return overlap(image.rechunk((*self.chunks, -1)), depth, boundary="none")
 
     def block(self, values: Array, index: tuple[int, ...], margin: int) -> Block:

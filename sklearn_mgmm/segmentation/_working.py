@@ -58,7 +58,8 @@ def working_copy(colors: Array, valid: Array) -> tuple[Array, Array]:
     if zoom**2 * valid.size < _LEAST_AREA:
         zoom = np.ceil(np.sqrt(_LEAST_AREA / valid.size))
         method = Image.Resampling.BOX
-    height, width = shape = [max(round(zoom * length), 1) for length in valid.shape]
+    shape = [max(round(zoom * length), 1) for length in valid.shape]
+    height, width = shape
 
     coverage = resize([valid], shape, method)[0]
     seen = coverage > 0

@@ -23,7 +23,6 @@ from sklearn_mgmm._migrations import (
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._validation import check_table, check_weights
 from sklearn_mgmm.spatial import _input, _maps
-from sklearn_mgmm.spatial._classes import Posterior
 from sklearn_mgmm.spatial._features import Projection
 from sklearn_mgmm.spatial._fit import (
     Fit,
@@ -33,13 +32,13 @@ from sklearn_mgmm.spatial._fit import (
     fit_table,
 )
 from sklearn_mgmm.spatial._graph import build_graph
-from sklearn_mgmm.spatial._inference import Model
-from sklearn_mgmm.spatial._lookup import Memory
-from sklearn_mgmm.spatial._map_em import Prior
+from sklearn_mgmm.spatial._inference import Model, Posterior
+from sklearn_mgmm.spatial._lookup import FittedPixels
+from sklearn_mgmm.spatial._map_em import EdgePrior
 from sklearn_mgmm.spatial._potts import reach
 from sklearn_mgmm.spatial._predict import Predictor, Rows
 from sklearn_mgmm.spatial._shading import MAX_DEGREE, USUAL_DEGREE, Shading
-from sklearn_mgmm.spatial._supervised import DOUBT, Marks
+from sklearn_mgmm.spatial._supervised import Marks
 
 
 class StudentTSVGMM(DensityMixin, Versioned):
@@ -260,7 +259,8 @@ n_features_in - n_axes)
         _input.check_size(len(table), options.n_components or options.max_components)
         names = getattr(self, "feature_names_in_", None)
         lattice = _input.choose_lattice(table, self.coords, names)
-        labels = marks = None
+        labels = None
+        marks = None
         if seeds is not None:
             labels, marks = _input.read_seeds(seeds, len(table), lattice)
         if lattice is None:
@@ -333,7 +333,8 @@ n_features_in - n_axes)
                 raise ValueError(f"X must come from one image, but {reason}.") from None
             adapted._store_shading([field])
             adapted._marks = [each._asdict() for each in marks]
-        adapted._lattice = adapted._edge_weights = None
+        adapted._lattice = None
+        adapted._edge_weights = None
         adapted.n_images_ = 0
         for name in "_prints", "proportions_", "labels_":
             setattr(adapted, name, getattr(self, name)[:0].copy())
@@ -446,7 +447,7 @@ n_features_in - n_axes)
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         seed = draw_seed(self.random_state if random_state is None else random_state)
         if len(self.coords_):
-            self._lattice_with(0)
+            self._lattice_with(0)  # It refuses an adapted model, which has no pixels.
         X, drawn = self._predictor().draw(n_samples, np.random.default_rng(seed))
         return X, self.component_labels_[drawn]
 
@@ -515,7 +516,7 @@ n_features_in - n_axes)
         lattice = self._lattice_with(image)
         if self._edge_weights is None:
             maps = self.proportion_maps(image, shape=shape)
-            return _maps.u_maps(maps, Prior(self.beta_, self.nu_))
+            return _maps.u_maps(maps, EdgePrior(self.beta_, self.nu_))
         # The fit scales the weights to 1 in a flat region, and the paper does not.
         flat = np.float32(1 + 1 / self.nu_)
         maps = _maps.paint_edges(lattice, self._edge_weights, image, shape)
@@ -570,20 +571,21 @@ n_features_in - n_axes)
             )
 
     def _options(self) -> _input.Options:
-        def given(value: Any, kind: type) -> Any:
+        def unless_auto(value: Any, kind: type) -> Any:
             return None if isinstance(value, str) else kind(value)
 
-        degree = given(self.shading, int)
-        if degree is None or (degree and isinstance(self.shading, bool | np.bool_)):
-            degree = USUAL_DEGREE
+        if isinstance(self.shading, str | bool | np.bool_):
+            degree = USUAL_DEGREE if self.shading else 0
+        else:
+            degree = int(self.shading)
         return _input.Options(
-            n_components=given(self.n_components, int),
+            n_components=unless_auto(self.n_components, int),
             max_components=int(self.max_components),
             covariance_type=self.covariance_type,
             degree=degree,
             optional_shading=isinstance(self.shading, str),
             refit_exposure=self.exposure == "each",
-            radius=given(self.smoothing, float),
+            radius=unless_auto(self.smoothing, float),
             student=self.prior == "student",
             tol=self.tol,
             max_iter=self.max_iter,
@@ -599,8 +601,8 @@ n_features_in - n_axes)
         self.weights_, self.means_, self.covariances_ = restored
         self.n_components_ = len(self.weights_)
         self.covariance_type_ = fit.covariance_type
-        self.classes_ = fit.owners if labels is None else labels
-        self.component_labels_ = self.classes_[fit.owners]
+        self.classes_ = model.label_indices if labels is None else labels
+        self.component_labels_ = self.classes_[model.label_indices]
         self.smoothing_ = model.radius
         self.reach_ = reach(model.radius)
         self.beta_, self.nu_ = fit.prior
@@ -638,6 +640,7 @@ n_features_in - n_axes)
         self.coords_ = lattice.columns
         self.n_images_ = lattice.n_images
         self._lattice = lattice._asdict()
+        # From the order of the cells to that of the rows, a map at a time.
         for row in self.labels_, *fit.proportions:
             row[lattice.rows] = row.copy()
 
@@ -659,7 +662,9 @@ n_features_in - n_axes)
         self._validate_params()  # exposure, spacing and n_jobs may be set after a fit
         memory = None
         if self._lattice is not None:
-            memory = Memory(Lattice(**self._lattice), self._prints, self.proportions_.T)
+            memory = FittedPixels(
+                Lattice(**self._lattice), self._prints, self.proportions_.T
+            )
         return Predictor(
             model=self._model(),
             coords=self.coords_,
@@ -672,12 +677,10 @@ n_features_in - n_axes)
         )
 
     def _posterior(self, rows: Rows) -> Posterior:
-        classes = Gaussians(**self._classes)
+        # A seeded model of format 2 kept its Gaussians' labels only here.
         owners = np.searchsorted(self.classes_, self.component_labels_)
-        doubt = 0.0 if self._model().owners is None else DOUBT
-        return Posterior(
-            rows.values, rows.proportions, classes, owners, self.n_jobs, doubt
-        )
+        model = self._model()
+        return Posterior(model, rows.values, rows.proportions, self.n_jobs, owners)
 
     def _read(self, X: ArrayLike, *, reset: bool) -> Array:
         table = check_table(X, estimator=self)

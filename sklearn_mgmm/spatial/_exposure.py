@@ -13,12 +13,12 @@ from sklearn_mgmm._sampling import scattered_sample
 _GAINS = 1.15 ** np.arange(-15, 16)
 _N_SHIFTS = 31
 _N_PIXELS = 1024
-# An exposure costs the log of its residual, and these prices: for any change at all,
+# An exposure costs the log of its residual, and has penalties for any change,
 # for each unit of it (in log-gain or standard deviations), and for each nat by which
 # the classes' shares depart from the fitted ones.
-_PRICE_OF_CHANGE = 0.2
-_PRICE_PER_UNIT = 0.1
-_PRICE_PER_NAT = 0.25
+_PENALTY_FOR_CHANGE = 0.2
+_PENALTY_PER_UNIT = 0.1
+_PENALTY_PER_NAT = 0.25
 # No gain may bring two classes closer than this many standard deviations of the noise,
 # or they would share out the noise of one class between them.
 _LEAST_GAP = 2.5
@@ -73,10 +73,10 @@ def find_exposure(
         nearest = squares.min(axis=0)
         found_shares = (squares == nearest).mean(axis=2).T
         residuals = np.log(nearest.mean(axis=1) + floor) / 2
-        return residuals + _PRICE_PER_NAT * rel_entr(found_shares, shares).sum(axis=1)
+        return residuals + _PENALTY_PER_NAT * rel_entr(found_shares, shares).sum(axis=1)
 
     best = unchanged
-    (least_cost,) = misfits(1.0, unchanged.offset[None]) - _PRICE_OF_CHANGE
+    (least_cost,) = misfits(1.0, unchanged.offset[None]) - _PENALTY_FOR_CHANGE
     gaps = pdist(means)
     least_gain = min(_LEAST_GAP * noise / gaps[gaps > 0].min(initial=np.inf), 0.99)
     for gain in _GAINS[least_gain < _GAINS]:
@@ -84,7 +84,7 @@ def find_exposure(
         shifts = median - gain * places - dimming @ direction
         offsets = dimming + shifts[:, None] * direction
         changes = abs(np.log(gain)) + np.log1p(abs(shifts))
-        costs = misfits(gain, offsets) + _PRICE_PER_UNIT * changes
+        costs = misfits(gain, offsets) + _PENALTY_PER_UNIT * changes
         if costs.min() < least_cost:
             least_cost = costs.min()
             best = Exposure(gain, offsets[costs.argmin()])

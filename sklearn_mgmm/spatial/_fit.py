@@ -14,7 +14,6 @@ from sklearn_mgmm._sampling import scattered_sample
 from sklearn_mgmm.spatial import _features, _seeds
 from sklearn_mgmm.spatial._classes import (
     FLOOR,
-    Posterior,
     estimate_classes,
     log_density_maps,
 )
@@ -27,7 +26,7 @@ from sklearn_mgmm.spatial._graph import (
     squared_differences,
 )
 from sklearn_mgmm.spatial._hot_pixels import replace_hot_pixels, usual_range
-from sklearn_mgmm.spatial._inference import Model, fix_labels, infer
+from sklearn_mgmm.spatial._inference import Model, Posterior, fix_labels, infer
 from sklearn_mgmm.spatial._input import Options, feature_columns
 from sklearn_mgmm.spatial._learn import (
     class_order,
@@ -36,10 +35,10 @@ from sklearn_mgmm.spatial._learn import (
     unsupervised_fields,
 )
 from sklearn_mgmm.spatial._lookup import fingerprint
-from sklearn_mgmm.spatial._map_em import Prior, map_em
+from sklearn_mgmm.spatial._map_em import EdgePrior, map_em
 from sklearn_mgmm.spatial._sample import draw_survey
 from sklearn_mgmm.spatial._shading import Shading, no_shading
-from sklearn_mgmm.spatial._supervised import DOUBT, N_NEIGHBOURS, Marks
+from sklearn_mgmm.spatial._supervised import N_NEIGHBOURS, Marks, mark_images
 from sklearn_mgmm.tree import MGMMTree
 
 # A table is standardised by this many of its rows.
@@ -53,9 +52,8 @@ class Fit(NamedTuple):
 
     model: Model
     covariance_type: str
-    owners: Array  # (n_components,), the index of each Gaussian's label
     fields: list[Shading]  # one for each image
-    prior: Prior
+    prior: EdgePrior
     u: Array | None  # (n_axes, n_pixels), the weights of a Potts prior's edges
     proportions: Array  # (n_components, n_pixels)
     labels: Array  # (n_pixels,)
@@ -88,46 +86,37 @@ def fit_mean_field(X: Array, graph: Graph, options: Options) -> Fit:
     fingerprints[hot] = fingerprint(projection.apply(hot_features))
     del features
 
-    model, fields, history, converged = learn(
-        values, graph, projection, bounds, options
-    )
-    _remove_fields(values, fields, graph)
+    learnt = learn(values, graph, projection, bounds, options)
+    model = learnt.model
+    _remove_fields(values, learnt.fields, graph)
     proportions, u = infer(model, values, graph, options.n_jobs)
     fix_labels(proportions, hot)
-
-    owners = np.arange(len(proportions))
-    posterior = Posterior(values, proportions, model.classes, owners, options.n_jobs)
     return Fit(
         model=model,
         covariance_type=options.covariance_type.replace("auto", "full"),
-        owners=owners,
-        fields=fields,
+        fields=learnt.fields,
         prior=_edge_prior(model),
         u=np.asarray(u, np.float16),
         proportions=proportions,
-        labels=posterior.labels(),
+        labels=Posterior(model, values, proportions, options.n_jobs).labels(),
         fingerprints=fingerprints,
-        history=history,
-        n_iter=len(history) - 1,
-        converged=converged,
+        history=learnt.history,
+        n_iter=len(learnt.history) - 1,
+        converged=learnt.converged,
     )
 
 
 def fit_seeds(X: Array, graph: Graph, seeds: Array, options: Options) -> Fit:
     """Learn the classes from the marked rows, then infer every pixel.
 
-    ``seeds``, of shape (n_pixels,), holds the index of a row's label, or -1.
+    ``seeds``, of shape (n_pixels,), holds the index of a row's label, or -1. The other
+    arguments are as for ``fit_mean_field``.
     """
     lattice = graph.lattice
     seeds = seeds[lattice.rows]
     features = _features_by_cell(X, graph)
     survey = draw_survey(graph)
-    projection = _features.standardize(features, survey)
-    if len(projection.noise) > _SEEDED_DIMENSIONS:
-        sample = projection.apply(features[survey])
-        projection = _features.reduce_bands(projection, sample, _SEEDED_DIMENSIONS)
-    # The classes have a ridge, which does what the measurement variance would.
-    projection = projection._replace(noise=np.minimum(projection.noise, FLOOR))
+    projection = _seeded_projection(features, survey)
     values = projection.apply(features)
     fingerprints = fingerprint(values)
     del features
@@ -145,40 +134,28 @@ def fit_seeds(X: Array, graph: Graph, seeds: Array, options: Options) -> Fit:
     )
     axes = _seeds.discriminants(classes, values[:, survey])
     guide = denoise(axes @ values, graph, options.n_jobs)
+    radius = options.radius
+    if radius is None:
+        radius = graph.radius_for(N_NEIGHBOURS)
     model = _plain_model("mean_field", projection, classes, len(graph.spacing), options)
     model = model._replace(
-        radius=graph.radius_for(N_NEIGHBOURS)
-        if options.radius is None
-        else options.radius,
-        degree=options.degree,
-        owners=owners,
-        discriminants=axes,
+        radius=radius, degree=options.degree, owners=owners, discriminants=axes
     )
     if options.student:
         squares = squared_differences(guide, graph)
         model = model._replace(edge_scale=difference_scale(squares))
 
     positions = X[:, lattice.columns][lattice.rows]
-    marks = []
-    evidence = np.empty((owners.max() + 1, len(X)), np.float32)
-    for pixels in map(lattice.image, range(lattice.n_images)):
-        image = positions[pixels], guide[:, pixels]
-        marks.append(Marks.of(*image, seeds[pixels], graph))
-        evidence[:, pixels] = marks[-1].evidence(*image, len(evidence), options.n_jobs)
+    marks, evidence = mark_images(positions, guide, seeds, graph, options.n_jobs)
     proportions, u = infer(model, values, graph, options.n_jobs, evidence=evidence)
-
-    posterior = Posterior(
-        values, proportions, classes, owners, options.n_jobs, doubt=DOUBT
-    )
     return Fit(
         model=model,
         covariance_type=options.covariance_type.replace("auto", "tied"),
-        owners=owners,
         fields=fields,
         prior=_edge_prior(model),
         u=np.asarray(u, np.float16),
         proportions=proportions,
-        labels=posterior.labels(),
+        labels=Posterior(model, values, proportions, options.n_jobs).labels(),
         fingerprints=fingerprints,
         history=np.full(1, np.nan),
         n_iter=0,
@@ -187,20 +164,29 @@ def fit_seeds(X: Array, graph: Graph, seeds: Array, options: Options) -> Fit:
     )
 
 
+def _seeded_projection(features: Array, survey: Array) -> Projection:
+    """Standardise features (n_pixels, n_features), and reduce them if they are many."""
+    projection = _features.standardize(features, survey)
+    if len(projection.noise) > _SEEDED_DIMENSIONS:
+        sample = projection.apply(features[survey])
+        projection = _features.reduce_bands(projection, sample, _SEEDED_DIMENSIONS)
+    # The classes have a ridge, which does what the measurement variance would.
+    return projection._replace(noise=np.minimum(projection.noise, FLOOR))
+
+
 def _remove_fields(values: Array, fields: list[Shading], graph: Graph) -> None:
     """Correct the values of each image in place."""
     for number, field in enumerate(fields):
         if field.coefficients.any():
             pixels = graph.lattice.image(number)
-            field.remove(
-                values[:, pixels], graph.lattice.positions(graph.cells[pixels])
-            )
+            positions = graph.lattice.positions(graph.cells[pixels])
+            field.remove(values[:, pixels], positions)
 
 
-def _edge_prior(model: Model) -> Prior:
+def _edge_prior(model: Model) -> EdgePrior:
     """Describe the edges of a Potts prior, which all classes share."""
     shape = (len(model.classes.weights), len(model.edge_scale))
-    return Prior(
+    return EdgePrior(
         beta=np.broadcast_to(model.edge_scale, shape).copy(),
         nu=np.full(shape, EDGE_NU if model.student else np.inf),
     )
@@ -217,7 +203,7 @@ def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
     number = options.n_components
     if number is None:
         counted = fit_mean_field(X, graph, options)
-        number = len(counted.owners)
+        number = len(counted.proportions)
     features = _features_by_cell(X, graph)
     survey = draw_survey(graph)
     projection = _features.standardize(features, survey)
@@ -251,19 +237,18 @@ def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
     order = class_order(projection, classes)
     classes = classes.take(order)
     proportions = proportions[order]
-    owners = np.arange(number)
     n_axes = len(graph.spacing)
     flat = no_shading(n_axes, len(values))
     model = _plain_model("map_em", projection, classes, n_axes, options)
+    model = model._replace(first_classes=start.take(order))
     return Fit(
-        model=model._replace(first_classes=start.take(order)),
+        model=model,
         covariance_type=covariance_type,
-        owners=owners,
         fields=[flat] * graph.lattice.n_images,
-        prior=Prior(prior.beta[order], prior.nu[order]),
+        prior=EdgePrior(prior.beta[order], prior.nu[order]),
         u=None,
         proportions=proportions,
-        labels=Posterior(values, proportions, classes, owners, options.n_jobs).labels(),
+        labels=Posterior(model, values, proportions, options.n_jobs).labels(),
         fingerprints=fingerprint(values),
         history=result.history,
         n_iter=len(result.history) - 1,
@@ -291,19 +276,18 @@ def fit_table(X: Array, options: Options) -> Fit:
     leaves = Gaussians(tree.weights_, tree.means_, tree.covariances_)
     center = projection.center[projection.columns]
     classes = leaves.standardize(projection.columns, center, projection.scale)
-    classes = pad_classes(
-        classes.take(class_order(projection, classes)), options.n_components
-    )
-    owners = np.arange(len(classes.weights))
-    proportions = np.broadcast_to(classes.weights[:, None], (len(owners), len(X)))
-    posterior = Posterior(values, proportions, classes, owners, options.n_jobs)
-    no_edges = np.empty((len(owners), 0))
+    classes = classes.take(class_order(projection, classes))
+    classes = pad_classes(classes, options.n_components)
+    model = _plain_model("mean_field", projection, classes, 0, options)
+    n_classes = len(classes.weights)
+    proportions = np.broadcast_to(classes.weights[:, None], (n_classes, len(X)))
+    posterior = Posterior(model, values, proportions, options.n_jobs)
+    no_edges = np.empty((n_classes, 0))
     return Fit(
-        model=_plain_model("mean_field", projection, classes, 0, options),
+        model=model,
         covariance_type=tree.covariance_type_,
-        owners=owners,
         fields=[],
-        prior=Prior(no_edges, no_edges),
+        prior=EdgePrior(no_edges, no_edges),
         u=None,
         proportions=proportions.astype(np.float32),
         labels=posterior.labels(),

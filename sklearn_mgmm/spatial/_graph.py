@@ -100,7 +100,8 @@ def _link(
             if cells[j] == wanted:
                 neighbours[0, i] = j
                 neighbours[1, j] = i
-                gaps[0, i] = gaps[1, j] = gap
+                gaps[0, i] = gap
+                gaps[1, j] = gap
                 break
 
 
@@ -158,7 +159,8 @@ def _blur(
     behind = scratch[1]
     total = scratch[2]
     # Along x the neighbour is the last pixel visited, so the sums stay in registers.
-    left = right = np.float32(0)
+    left = np.float32(0)
+    right = np.float32(0)
     for i in range(n):
         j = np.uintp(n - 1 - i)
         left = (values[i] + _TINY) + decay[0, i] * left

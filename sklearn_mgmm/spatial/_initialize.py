@@ -90,9 +90,8 @@ def _level_the_noise(view: Array, sample: Sample) -> None:
     for row in view[:-1]:
         surveyed = row[sample.survey]
         low = np.quantile(surveyed, 0.01)
-        rate = np.float32(
-            _noise_growth(np.maximum(surveyed - low, 0), variances, weights)
-        )
+        heights = np.maximum(surveyed - low, 0)
+        rate = np.float32(_noise_growth(heights, variances, weights))
         row -= low
         roots = np.sqrt(1 + rate * np.maximum(row, 0))
         row *= 2 / (1 + roots)

@@ -20,7 +20,7 @@ def fingerprint(values: Array) -> Array:
     return np.einsum("dn,d->n", values, unrelated).astype(np.float32)
 
 
-class Memory(NamedTuple):
+class FittedPixels(NamedTuple):
     """What a fit remembers of its images."""
 
     lattice: Lattice

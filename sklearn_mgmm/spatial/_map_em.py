@@ -24,14 +24,14 @@ MIN_NU = 1.0
 MAX_NU = 100.0
 
 
-class Prior(NamedTuple):
+class EdgePrior(NamedTuple):
     """The distribution of the differences; ν is infinite under the Gaussian prior."""
 
     beta: Array  # (n_components, n_axes)
     nu: Array  # (n_components, n_axes)
 
 
-_Parameters = tuple[Gaussians, Prior]
+_Parameters = tuple[Gaussians, EdgePrior]
 _Expectation = tuple[Array, Array]  # the responsibilities, and ``edge_sums``
 
 
@@ -90,7 +90,7 @@ def map_em(
     softmax(proportions)
     np.maximum(proportions, FLOOR, out=proportions)
     shape = (len(proportions), len(n_edges))
-    prior = Prior(np.full(shape, MIN_BETA), np.full(shape, np.inf))
+    prior = EdgePrior(np.full(shape, MIN_BETA), np.full(shape, np.inf))
     squares = edge_sums(proportions, neighbours[1::2], prior, n_jobs)
     prior = update_prior(squares, n_edges, prior)
     if student:
@@ -127,7 +127,7 @@ def _update_colour(
     z: Array,
     pixels: Array,
     neighbours: Array,
-    prior: Prior,
+    prior: EdgePrior,
     n_jobs: int | None,
 ) -> None:
     def run(task: slice) -> None:
@@ -139,7 +139,7 @@ def _update_colour(
 
 
 def edge_sums(
-    proportions: Array, following: Array, prior: Prior, n_jobs: int | None
+    proportions: Array, following: Array, prior: EdgePrior, n_jobs: int | None
 ) -> Array:
     """Return the sums of u δ² and of ln(1 + δ² / (ν β)), each like ``prior.beta``."""
     beta = prior.beta.T.copy()
@@ -163,23 +163,23 @@ def edge_sums(
     return np.sum(parts, axis=0).transpose(1, 2, 0)
 
 
-def log_prior(sums: Array, n_edges: Array, prior: Prior) -> float:
+def log_prior(sums: Array, n_edges: Array, prior: EdgePrior) -> float:
     """Return the log-density of all differences, with each edge counted twice."""
-    (squares, logs) = sums
-    (beta, nu) = prior
+    squares, logs = sums
+    beta, nu = prior
     if np.isinf(nu).all():
         return float(-np.sum(n_edges * np.log(2 * np.pi * beta) + squares / beta))
     peak = gammaln((nu + 1) / 2) - gammaln(nu / 2) - np.log(np.pi * nu * beta) / 2
     return float(np.sum(2 * n_edges * peak - (nu + 1) * logs))
 
 
-def update_prior(sums: Array, n_edges: Array, prior: Prior) -> Prior:
+def update_prior(sums: Array, n_edges: Array, prior: EdgePrior) -> EdgePrior:
     """Take the M-step of β and ν within their bounds."""
     squares, logs = sums / np.maximum(n_edges, 1)
     beta = np.ascontiguousarray(np.maximum(squares, MIN_BETA))
     nu = prior.nu
     if np.isinf(nu).all():
-        return Prior(beta, nu)
+        return EdgePrior(beta, nu)
     mean_u = (nu + 1 - squares / prior.beta) / nu  # as u (ν + δ² / β) = ν + 1
     mean_log_u = digamma((nu + 1) / 2) - np.log(nu / 2) - logs
     # ν solves ln(ν / 2) - ψ(ν / 2) = mean(u - ln u) - 1, whose left side falls with ν.
@@ -187,7 +187,7 @@ def update_prior(sums: Array, n_edges: Array, prior: Prior) -> Prior:
     roots = np.interp(
         mean_u - mean_log_u - 1, np.log(halves) - digamma(halves), 2 * halves
     )
-    return Prior(beta, np.ascontiguousarray(np.where(n_edges > 0, roots, nu)))
+    return EdgePrior(beta, np.ascontiguousarray(np.where(n_edges > 0, roots, nu)))
 
 
 def u_values(differences: Array, beta: Array, nu: Array) -> Array:

@@ -33,7 +33,8 @@ def edge_sums(
     for k in range(len(proportions)):
         row = proportions[k]
         scale = inverse_nu[k] / beta[k]
-        squares = logs = 0.0
+        squares = 0.0
+        logs = 0.0
         for first in range(start, stop, TILE):
             size = min(TILE, stop - first)
             own = row[first:]
@@ -75,7 +76,8 @@ def _solve(P: Array, Q: Array, z: Array, work: Array, out: Array) -> None:
     for _ in range(_MAX_NEWTON_STEPS):
         for i in range(TILE):
             m[i] = max(m[i], lowest[i])
-            total[i] = slope[i] = 0.0
+            total[i] = 0.0
+            slope[i] = 0.0
         for k in range(len(P)):
             for i in range(TILE):
                 b = Q[k, i] - m[i]
@@ -132,7 +134,8 @@ def update_proportions(
                 own[i] = proportions[k, here[i]]
                 z[k, i] = max(posterior[k, here[i]], FLOOR)
             for i in range(TILE):
-                P[k, i] = Q[k, i] = 0.0
+                P[k, i] = 0.0
+                Q[k, i] = 0.0
             for side in range(len(neighbours)):
                 scale = np.float32(beta[k, side // 2])
                 tail = np.float32(inverse_nu[k, side // 2])

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn_mgmm._grid import Lattice
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.spatial._features import Projection
-from sklearn_mgmm.spatial._map_em import Prior, u_values
+from sklearn_mgmm.spatial._map_em import EdgePrior, u_values
 from sklearn_mgmm.spatial._shading import Shading
 
 Shape = tuple[int, ...] | None
@@ -28,7 +28,7 @@ def paint_rows(lattice: Lattice, values: ArrayLike, image: int, shape: Shape) ->
     return lattice.paint(np.ma.filled(chosen.astype(np.int64), -1), image, -1, shape)
 
 
-def u_maps(proportion_maps: Array, prior: Prior) -> Array:
+def u_maps(proportion_maps: Array, prior: EdgePrior) -> Array:
     """Return u for the difference of each class's proportion along each axis."""
     u = np.empty((*prior.beta.shape, *proportion_maps.shape[1:]), np.float32)
     for k, d in np.ndindex(prior.beta.shape):

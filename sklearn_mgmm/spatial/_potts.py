@@ -117,7 +117,8 @@ def estimate_radius(labels: Array, residuals: Array, graph: Graph) -> float:
 
     ``residuals`` (n_dimensions, n_pixels) are the values less their classes' means.
     """
-    changes = length = 0.0
+    changes = 0.0
+    length = 0.0
     for previous, gaps, step in zip(
         graph.neighbours[::2], graph.gaps[::2], graph.spacing, strict=True
     ):
@@ -136,7 +137,8 @@ def _grain(labels: Array, residuals: Array, graph: Graph) -> float:
     """Return the correlation of the residuals of neighbours within regions."""
     norms = np.einsum("dn,dn->n", residuals, residuals)
     squares = squared_differences(residuals, graph)
-    apart = total = 0.0
+    apart = 0.0
+    total = 0.0
     for d, previous in enumerate(graph.neighbours[::2]):
         inside = (labels == labels.take(previous)) & (graph.gaps[2 * d] > 0)
         apart += np.sum(squares[d] * inside)

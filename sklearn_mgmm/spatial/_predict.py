@@ -23,7 +23,7 @@ from sklearn_mgmm.spatial._graph import (
 from sklearn_mgmm.spatial._hot_pixels import replace_hot_pixels
 from sklearn_mgmm.spatial._inference import Model, fix_labels, infer
 from sklearn_mgmm.spatial._input import feature_columns
-from sklearn_mgmm.spatial._lookup import Memory, fingerprint
+from sklearn_mgmm.spatial._lookup import FittedPixels, fingerprint
 from sklearn_mgmm.spatial._mean_field import Image, State, mean_field_em, remove_field
 from sklearn_mgmm.spatial._sample import SAMPLE_SIZE, draw_sample
 from sklearn_mgmm.spatial._shading import (
@@ -63,7 +63,7 @@ class Predictor(NamedTuple):
     coords: Array
     fields: list[Shading]
     marks: list[Marks]
-    memory: Memory | None
+    memory: FittedPixels | None
     spacing: Array
     refit_exposure: bool
     n_jobs: int | None
@@ -111,14 +111,19 @@ class Predictor(NamedTuple):
             raise NotALatticeError("positions repeat")
         probe = X[scattered_sample(len(X), _N_PROBED)]
         if self._recognise(probe, self._values(probe), 0) is not None:
-            image = self._recognise(X, self._values(X), 0)
-            if image is not None:
-                return self.fields[image[0]], self.marks[image[0] :][:1]
+            recognised = self._recognise(X, self._values(X), 0)
+            if recognised is not None:
+                image, _ = recognised
+                return self.fields[image], self.marks[image : image + 1]
         if not (self.model.degree or self.refit_exposure):
             return self._flat_field(self._values(probe)), []
         graph = build_graph(lattice.cells, lattice, self.spacing)
         values, _ = self._clean(X[lattice.rows], graph)
         return self._fit_field(values, graph), []
+
+    @property
+    def _is_adapted(self) -> bool:
+        return self.memory is None
 
     def _values(self, X: Array) -> Array:
         return self.model.projection.apply(self.features(X))
@@ -172,17 +177,19 @@ class Predictor(NamedTuple):
     def _new_image(self, X: Array, graph: Graph, scoring: bool) -> Rows:
         """Infer an image by itself. Its rows are in order of cell."""
         clean, hot = self._clean(X, graph)
-        is_adapted = self.memory is None
-        if not scoring:
-            field = self.fields[0] if is_adapted else self._fit_field(clean, graph)
-            log_jacobians = field.remove(clean, X[:, self.coords])
-            evidence = self._evidence_of_marks(X, clean, graph) if is_adapted else None
-            proportions, _ = infer(
-                self.model, clean, graph, self.n_jobs, evidence=evidence
-            )
-            fix_labels(proportions, hot)
-            return Rows(clean, proportions, log_jacobians)
+        if scoring:
+            return self._cross_validated(X, clean, graph)
+        field = self.fields[0] if self._is_adapted else self._fit_field(clean, graph)
+        log_jacobians = field.remove(clean, X[:, self.coords])
+        evidence = None
+        if self._is_adapted:
+            evidence = self._evidence_of_marks(X, clean, graph)
+        proportions, _ = infer(self.model, clean, graph, self.n_jobs, evidence=evidence)
+        fix_labels(proportions, hot)
+        return Rows(clean, proportions, log_jacobians)
 
+    def _cross_validated(self, X: Array, clean: Array, graph: Graph) -> Rows:
+        """Infer each colour of a checkerboard from the other's ``clean`` values."""
         values = self._values(X)
         shape = (len(self.model.classes.weights), len(X))
         out = Rows(values, np.empty(shape, np.float32), np.empty(len(X)))
@@ -190,7 +197,7 @@ class Predictor(NamedTuple):
         black = graph.checkerboard()
         for hidden in black, ~black:
             field = self.fields[0]
-            if not is_adapted and not hidden.all():
+            if not self._is_adapted and not hidden.all():
                 field = self._fit_field(clean[:, ~hidden], graph.take(~hidden))
             even = clean.copy()
             field.remove(even, positions)

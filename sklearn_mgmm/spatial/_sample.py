@@ -186,7 +186,9 @@ def lesser_differences(maps: Array, graph: Graph) -> Array:
 def _lesser_differences(maps: Array, neighbours: Array, out: Array) -> None:
     for d in range(len(out)):
         for i in range(maps.shape[1]):
-            before = after = product = np.float32(0)
+            before = np.float32(0)
+            after = np.float32(0)
+            product = np.float32(0)
             for k in range(len(maps)):
                 first = maps[k, i] - maps[k, neighbours[2 * d, i]]
                 second = maps[k, neighbours[2 * d + 1, i]] - maps[k, i]

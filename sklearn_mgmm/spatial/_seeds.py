@@ -108,9 +108,8 @@ def _surroundings(values: Array, seeds: Array, graph: Graph) -> list[Array]:
     squares = guide_differences(values[:1], graph, None)
     u = edge_weights(squares, difference_scale(squares)) ** _EDGE_POWER
     marks = (seeds == np.arange(seeds.max() + 1)[:, None]).astype(np.float32)
-    nearness = (
-        Blur(graph, _RADIUS_AROUND, u + FLOOR, None).others(marks).clip(0) + marks
-    )
+    blur = Blur(graph, _RADIUS_AROUND, u + FLOOR, None)
+    nearness = blur.others(marks).clip(0) + marks
     total = nearness.sum(axis=0) + FLOOR
     # A pixel that is near the marks of two classes counts for neither.
     return [

@@ -209,7 +209,8 @@ def _thumbnail(sample: Sample) -> tuple[Array, Array, Array]:
         length = along.max() + 1
         step = np.ceil(length / n_nodes)
         # A node lies on the centre, or beside it on each side if every pixel is one.
-        offsets = np.arange(length) - (length - 1) / 2 * (step > 1)
+        centre = (length - 1) / 2 if step > 1 else 0.0
+        offsets = np.arange(length) - centre
         nearest = np.rint(offsets / step)
         numbers = (nearest - nearest[0]).astype(np.intp)
         shape.append(numbers[-1] + 1)

@@ -11,7 +11,7 @@ from sklearn_mgmm._runtime import Array, thread_count
 from sklearn_mgmm.spatial._graph import Blur, Graph
 
 # This is added to each class's probability, so that neighbours can overrule a pixel.
-DOUBT = 0.02
+PROBABILITY_FLOOR = 0.02
 # By default a neighbourhood holds this many pixels.
 N_NEIGHBOURS = 25
 # The nats by which unanimous neighbours sway a pixel, and the steps of the mean field.
@@ -76,6 +76,23 @@ class Marks(NamedTuple):
         return nats
 
 
+def mark_images(
+    positions: Array, guide: Array, seeds: Array, graph: Graph, n_jobs: int | None
+) -> tuple[list[Marks], Array]:
+    """Return the marks of each image, and their evidence (n_classes, n_pixels).
+
+    ``seeds`` has the shape (n_pixels,), and ``Marks.evidence`` describes the rest.
+    """
+    marks = []
+    evidence = np.empty((seeds.max() + 1, len(seeds)), np.float32)
+    for number in range(graph.lattice.n_images):
+        pixels = graph.lattice.image(number)
+        image = positions[pixels], guide[:, pixels]
+        marks.append(Marks.of(*image, seeds[pixels], graph))
+        evidence[:, pixels] = marks[-1].evidence(*image, len(evidence), n_jobs)
+    return marks, evidence
+
+
 def smooth(
     proba: Array,
     evidence: Array | float,
@@ -95,7 +112,7 @@ def smooth(
     graph, u, radius, n_jobs
         As for ``Blur``. With a radius of 0, the neighbours have no say.
     """
-    own = np.log(proba + np.float32(DOUBT), dtype=np.float32)
+    own = np.log(proba + np.float32(PROBABILITY_FLOOR), dtype=np.float32)
     logits: Array = np.zeros_like(own) + evidence
     if radius:
         blur = Blur(graph, radius, u, n_jobs)

@@ -843,9 +843,10 @@ class MGMMTree(DensityMixin, Versioned):
         density = _DENSITIES.get(self)
         if density is None or density.tree is not self.tree_:
             check_is_fitted(self, "tree_")
-            density = _DENSITIES[self] = TreeDensity(
+            density = TreeDensity(
                 self.tree_, self.constant_columns_, self.backoff_, self.outlier_weight_
             )
+            _DENSITIES[self] = density
         return density
 
     def _log_likelihood(

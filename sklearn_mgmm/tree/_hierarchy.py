@@ -69,7 +69,8 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
     def compare(first: Array, second: Array) -> None:
         pairs = np.column_stack([first, second])
         found = np.fmin(merge_costs(statistics, pairs, np.zeros(n_features)), 1e300)
-        costs[first, second] = costs[second, first] = found
+        costs[first, second] = found
+        costs[second, first] = found
 
     compare(*np.triu_indices(n_leaves, 1))
     nodes = np.arange(n_leaves)
@@ -82,7 +83,8 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
     while len(merges) < n_leaves - 1:
         a = costs[np.arange(n_leaves), nearest].argmin()
         b = nearest[a]
-        costs[a, b] = costs[b, a] = np.inf
+        costs[a, b] = np.inf
+        costs[b, a] = np.inf
         waste = abs(widths[a] - widths[b])
         if waste <= spare:
             spare -= waste

@@ -94,7 +94,8 @@ class Refiner:
         least = self.settings.least_leaves
         while mixture.n_leaves > self.settings.most_leaves:
             mixture, _ = self._remove(source, mixture)
-        best = mixture = self.converge(source, mixture)
+        mixture = self.converge(source, mixture)
+        best = mixture
         n_failures = 0
         n_trial = 1
         while mixture.n_leaves > least and n_failures <= patience:

@@ -46,7 +46,7 @@ def scene(shape, share=0.8):
 def some_prior(n_axes, student=True):
     rng, shape = np.random.default_rng(1), (N_CLASSES, n_axes)
     nu = rng.uniform(2, 6, shape) if student else np.full(shape, np.inf)
-    return _map_em.Prior(rng.uniform(0.002, 0.05, shape), nu)
+    return _map_em.EdgePrior(rng.uniform(0.002, 0.05, shape), nu)
 
 
 def differences(proportions, edges):
@@ -196,7 +196,7 @@ def test_published_objective_is_likelihood_plus_prior(shape, prior):
     sd = np.sqrt(model.covariances_.ravel())
     densities = stats.norm.pdf(values[:, None], model.means_.ravel(), sd)
     expected = np.log((model.proportions_ * densities * values.std()).sum(axis=1)).sum()
-    fitted = _map_em.Prior(model.beta_, model.nu_)
+    fitted = _map_em.EdgePrior(model.beta_, model.nu_)
     expected += log_prior(model.proportions_.T, edges, fitted)
     assert model.objective_history_[-1] == pytest.approx(
         expected / len(values), abs=1e-3
