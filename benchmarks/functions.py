@@ -12,11 +12,14 @@ import os
 import tempfile
 import time
 import warnings
+from functools import partial
 
+import matplotlib.pyplot as plt
 import numpy as np
 import tifffile
 from PIL import Image
 from scipy import ndimage
+from scipy.cluster import hierarchy
 from skimage import color, data, feature, measure, segmentation, transform
 from skimage import metrics as image_metrics
 from sklearn.cluster import KMeans
@@ -28,7 +31,7 @@ from sklearn.metrics import rand_score
 from sklearn.mixture import GaussianMixture
 
 import sklearn_mgmm as mgmm
-from sklearn_mgmm import cli, io, metrics, plot
+from sklearn_mgmm import cli, datasets, io, metrics, motion, plot
 
 
 def seconds(work):
@@ -106,6 +109,104 @@ def tables(n_rows):
         "IsolationForest",
         lambda: forest.predict(X),
     )
+
+
+def derived(n_rows):
+    X = make_blobs(n_rows, 4, centers=6, random_state=6)[0]
+    gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    tree = mgmm.MGMMTree(random_state=0).fit(X)
+    clusters = mgmm.MGMMClustering(random_state=0).fit(X)
+    mixture = GaussianMixture(6, random_state=0)
+    merges = hierarchy.linkage(X[: len(clusters.leaf_clusters_)])
+
+    def scatter():
+        plt.scatter(*X.T[:2], 4, tree.labels_)
+
+    def dendrogram():
+        hierarchy.dendrogram(merges)
+
+    for name, model, peer, rows in [
+        ("clustering", mgmm.MGMMClustering(), KMeans(6, n_init=10), X),
+        ("detector", mgmm.MGMMOutlierDetector(), IsolationForest(), X),
+        ("imputer", mgmm.MGMMImputer(), IterativeImputer(), gappy),
+    ]:
+        ours, theirs = partial(model.fit, rows), partial(peer.fit, rows)
+        yield f"{name} `fit`", ours, type(peer).__name__, theirs
+    for name, work in {
+        "tree `cut`": partial(tree.cut, max_leaf_nodes=3),
+        "tree `marginal`": partial(tree.marginal, [0, 1]),
+        "tree `affine`": partial(tree.affine, 2 * np.eye(4)),
+        "tree `export_text`": tree.export_text,
+        "clustering `cut`": partial(clusters.cut, 2),
+        "clustering `export_text`": clusters.export_text,
+    }.items():
+        yield name, work, "a GaussianMixture's `fit`", partial(mixture.fit, X)
+    yield "`plot_mixture`", drawn(plot.plot_mixture, tree, X), "scatter", drawn(scatter)
+    for function, model in (plot.plot_tree, tree), (plot.plot_dendrogram, clusters):
+        name = f"`{function.__name__}`"
+        yield name, drawn(function, model), "SciPy's dendrogram", drawn(dendrogram)
+
+
+def drawn(function, *arguments):
+    def work():
+        function(*arguments)
+        plt.gcf().canvas.draw()
+        plt.close("all")
+
+    return work
+
+
+def frames(side):
+    shape = side, side
+    pair, _, flow = datasets.make_moving_layers(shape, random_state=0)
+    X = mgmm.MotionFeatures(flow="precomputed").transform([(pair[0], flow)])
+    tree = mgmm.MGMMTree(max_leaf_nodes=16, random_state=0).fit(X)
+    spatial = mgmm.StudentTSVGMM(2).fit(X[:, :3])
+    nested = mgmm.RegionSegmenter().hierarchy(pair[0])
+    labels = nested.cut(10)
+    seeds = np.full(shape, -1)
+    seeds[side // 2, side // 3 : side // 2] = 0
+    seeds[5] = 1
+
+    def warp():
+        return ndimage.map_coordinates(pair[0], np.indices(shape) + flow.T)
+
+    for name, work in {
+        "predict_flow": partial(motion.predict_flow, tree, X),
+        "warp_frame": partial(motion.warp_frame, tree, X),
+        "predict_next_frame": partial(motion.predict_next_frame, tree, shape),
+        "leaf_motion": partial(motion.leaf_motion, tree),
+        "move_model": partial(motion.move_model, tree),
+    }.items():
+        yield f"`{name}`", work, "one cubic warp", warp
+    for name, work in {
+        "hierarchy `cut`": nested.cut,
+        "hierarchy `cut`, seeds": partial(nested.cut, seeds=seeds),
+        "`boundary_strength`": nested.boundary_strength,
+        "`proportion_maps`": spatial.proportion_maps,
+        "`edge_maps`": spatial.edge_maps,
+        "`shading_map`": spatial.shading_map,
+    }.items():
+        yield (
+            name,
+            work,
+            "find_boundaries",
+            partial(segmentation.find_boundaries, labels),
+        )
+    for make in (
+        datasets.make_phantom,
+        datasets.make_line_phantom,
+        datasets.make_moving_layers,
+    ):
+        blobs = partial(data.binary_blobs, side, 0.05)
+        yield f"`{make.__name__}`", partial(make, shape), "binary_blobs", blobs
+    for function, *arguments in (
+        (plot.plot_regions, pair[0], labels),
+        (plot.plot_ellipses, tree, pair[0]),
+        (plot.plot_edge_maps, spatial),
+    ):
+        name = f"`{function.__name__}`"
+        yield name, drawn(function, *arguments), "imshow", drawn(plt.imshow, pair[0])
 
 
 def watershed_objects(mask):
@@ -216,8 +317,11 @@ def images(side):
         lambda: Image.fromarray(np.uint16(regions)).save("b.png"),
     )
 
-    def command(options):
-        words = ["segment", "a.png", "--out", "out", "--overwrite", "--jobs", "1"]
+    for name, channel in zip("rgb", np.moveaxis(photo, -1, 0), strict=True):
+        Image.fromarray(channel).save(f"{name}.png")
+
+    def command(options, inputs=("a.png",)):
+        words = ["segment", *inputs, "--out", "out", "--overwrite", "--jobs", "1"]
         return lambda: cli.main([*words, *options.split()])
 
     def by_hand():
@@ -231,6 +335,8 @@ def images(side):
 
     yield "the command", command(""), "a felzenszwalb script", by_hand
     yield "`--classes 4`", command("--classes 4"), "the command", command("")
+    channels = command("--classes 4 --channels", ["r.png", "g.png", "b.png"])
+    yield "`--channels`", channels, "`--classes 4`", command("--classes 4")
     for option in (
         "--table",
         "--probabilities",
@@ -239,6 +345,7 @@ def images(side):
         "--seeds seeds.png",
         "--fit-on a.png",
         "--no-shading",
+        "--fit-on a.png --exposure each",
     ):
         yield (
             f"`{option}`",
@@ -254,7 +361,15 @@ def main():
     words = parser.parse_args().only
     warnings.simplefilter("ignore")
     print("| Function | Peer | Small | Large |\n|---|---|---|---|")
-    for jobs, sizes in (tables, (500, 100_000)), (images, (128, 1024)):
+    plt.switch_backend("agg")
+    n_rows = 500, 100_000
+    sides = 128, 1024
+    for jobs, sizes in (
+        (tables, n_rows),
+        (derived, n_rows),
+        (images, sides),
+        (frames, sides),
+    ):
         rows = {}
         for size in sizes:
             quiet = text_io.StringIO()

@@ -31,8 +31,13 @@ def fit(X, n_leaves, seed=0):
 
 
 def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
+    """Return the result, and the least of three timings."""
+    seconds = []
+    for _ in range(3):
+        start = time.perf_counter()
+        result = function(*arguments)
+        seconds.append(time.perf_counter() - start)
+    return result, min(seconds)
 
 
 def grey(image):
@@ -72,11 +77,15 @@ def layers():
         yield str(seed), *shares, *(f"{error:.3f}" for error in errors)
 
 
-def flows(data):
+def flow_pairs(data):
     for folder in sorted((data / "flow").iterdir()):
         pair = [read_image(folder / f"frame{i}.png") for i in (10, 11)]
         truth = np.fromfile(folder / "flow10.flo", "<f4")[3:].reshape(-1, 2)
-        known = (np.abs(truth) < 1e9).all(axis=1)
+        yield folder.name, pair, truth, (np.abs(truth) < 1e9).all(axis=1)
+
+
+def flows(data):
+    for name, pair, truth, known in flow_pairs(data):
         peer, theirs = timed(dis, *pair)
         X, ours = timed(MotionFeatures().transform, [pair])
         fields = peer, X[:, -2:], motion.predict_flow(fit(X, 66), X)
@@ -84,7 +93,7 @@ def flows(data):
             np.linalg.norm(field.reshape(-1, 2) - truth, axis=1)[known].mean()
             for field in fields
         ]
-        yield folder.name, *(f"{e:.3f}" for e in errors), f"{ours / theirs:.1f}×"
+        yield name, *(f"{e:.3f}" for e in errors), f"{ours / theirs:.1f}×"
 
 
 def stereo_pairs(data):
@@ -138,7 +147,6 @@ def next_frame(data):
 
 def main(data):
     cv2.setNumThreads(1)
-    StereoFeatures().transform([np.random.default_rng(0).random((2, 64, 64))])
     table(
         ["Two layers, seed", "Right", "Without motion", "Background, px", "Disc, px"],
         layers(),

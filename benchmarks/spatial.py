@@ -12,6 +12,7 @@ import gzip
 import time
 from contextlib import ExitStack
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -314,8 +315,12 @@ def ablation_table(data):
     def ones(own, *_):
         return np.ones(len(own))
 
+    def without_separation(name):
+        """Let the views tie, so that the denoised one is always taken."""
+        return (lambda _: 0) if name == "separation" else attrgetter(name)
+
     stages = {
-        "Hot pixels": without(("_features._BULK", 1.0)),
+        "Hot pixels": without(("_hot_pixels._BULK", 1.0)),
         "Speckle": without(("_features._SPECKLE_FACTOR", 0)),
         "One scale": without(("_features._LEAST_SPREAD", 1.0)),
         "Fisher weights": without(("_features._fisher_ratios", ones)),
@@ -324,7 +329,7 @@ def ablation_table(data):
         "Denoising": without(("_sample._denoise", lambda maps, *_: maps)),
         "Local spread": without(("_sample._LESSER_DIFFERENCE", 0)),
         "Level noise": without(("_initialize._noise_growth", lambda *_: 0.0)),
-        "Raw view": without(("_initialize.attrgetter", lambda _: lambda _: 0)),
+        "Raw view": without(("_initialize.attrgetter", without_separation)),
         "Shading": without(shading=False),
         "Shading from pairs": without(("_learn.shading_from_pairs", lambda f, _: f)),
         "Smoothing": without(smoothing=0),
