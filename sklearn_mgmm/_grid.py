@@ -12,7 +12,8 @@ from sklearn_mgmm._sampling import scattered_sample
 MARGIN = 4
 # How far from its cell a position may lie, in steps. Text files round positions.
 TOLERANCE = 0.1
-# Rows in random order rise for two rows on average, so images this large are no chance.
+# Shuffled rows keep to raster order for about two rows at a time. Runs that average
+# this many rows are taken to be images.
 _SMALLEST_IMAGE = 4
 _PROBE_SIZE = 1024
 
@@ -36,7 +37,7 @@ class Lattice(NamedTuple):
 
     @property
     def strides(self) -> Array:
-        """The change of cell for a step along each axis, then to the next image."""
+        """The change of cell (n_axes + 1,) along each axis, then to the next image."""
         return _cell_strides(self.steps, self.margin)
 
     @property
@@ -50,7 +51,10 @@ class Lattice(NamedTuple):
         return slice(*np.searchsorted(self.cells, limits))
 
     def find(self, cells: Array) -> Array:
-        """Return the place of each cell in ``self.cells``, or -1 if it is empty."""
+        """Return the place of each cell in ``self.cells``, or -1 if it is empty.
+
+        The result has the shape of ``cells``, which may be any.
+        """
         places = np.minimum(np.searchsorted(self.cells, cells), len(self.cells) - 1)
         return np.where(self.cells[places] == cells, places, -1)
 
@@ -61,7 +65,10 @@ class Lattice(NamedTuple):
         return np.column_stack([np.interp(*axis) for axis in axes])
 
     def locate(self, X: Array) -> Array | None:
-        """Return the cell in image 0 of each row, or None if any is off the lattice."""
+        """Return the cell in image 0 of each row, or None if any is off the lattice.
+
+        X has the shape (n_rows, n_columns), and the result (n_rows,).
+        """
         cells = np.zeros(len(X), np.int64)
         axes = zip(self.columns, self.levels, self.steps, self.strides, strict=False)
         for column, levels, steps, stride in axes:
@@ -83,10 +90,19 @@ class Lattice(NamedTuple):
         fill: float,
         shape: tuple[int, ...] | None = None,
     ) -> Array:
-        """Lay out one image's values (n_pixels, ...), given in order of cell.
+        """Lay out one image's values as an array of shape (*shape, ...).
 
-        With a ``shape`` the positions are indices into it. Without one, the result is
-        the smallest box that holds them.
+        Parameters
+        ----------
+        values : ndarray of shape (n_pixels, ...)
+            In order of cell.
+        number : int
+            Which image.
+        fill : float
+            The value where there is no pixel.
+        shape : tuple of int, optional
+            The positions are indices into it, x last. By default it is the smallest box
+            that holds them.
         """
         cells = self.cells[self.image(number)]
         if shape is None:
@@ -115,23 +131,27 @@ def _indices(positions: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _cell_strides(steps: list[Array], margin: int) -> Array:
-    """Return the strides of the cells, with that of the images last."""
+    """Return the strides (n_axes + 1,) of the cells, with that of the images last."""
     return np.cumprod([1] + [int(along[-1]) + 1 + margin for along in steps])
 
 
 def cell_coordinates(cells: Array, strides: Array) -> list[Array]:
-    """Return the coordinates of cells along each axis, x first."""
+    """Return the coordinates of cells (n,), as an array (n,) for each axis, x first."""
     # NumPy's // is several times faster than its %.
     coordinates = []
     for stride in strides[:0:-1]:
         whole = cells // stride
         coordinates.append(whole)
         cells = cells - whole * stride
+    # The first quotient was the image's number, and the last remainder is x.
     return [cells, *coordinates[:0:-1]]
 
 
 def read_lattice(X: Array, columns: Array) -> Lattice:
-    """Read the given columns as positions, or raise ``NotALatticeError``."""
+    """Read the given columns as positions, or raise ``NotALatticeError``.
+
+    X has the shape (n_rows, n_columns), and ``columns`` (n_axes,).
+    """
     levels = []
     steps = []
     coordinates = []
@@ -148,7 +168,8 @@ def read_lattice(X: Array, columns: Array) -> Lattice:
     for along, stride in zip(coordinates, strides, strict=False):
         cells += along * stride
     rows = np.argsort(cells, kind="stable")
-    if not np.diff(cells[rows]).all():
+    positions_repeat = not np.diff(cells[rows]).all()
+    if positions_repeat:
         restarts = raster_restarts(coordinates)
         n_images = np.count_nonzero(restarts) + 1
         if n_images * _SMALLEST_IMAGE > len(X) or int(n_images) * volume > 2**62:
@@ -158,11 +179,21 @@ def read_lattice(X: Array, columns: Array) -> Lattice:
             )
         cells[1:] += np.cumsum(restarts) * strides[-1]
         rows = np.argsort(cells, kind="stable")
-    return Lattice(np.asarray(columns), levels, steps, MARGIN, cells[rows], rows)
+    return Lattice(
+        columns=np.asarray(columns),
+        levels=levels,
+        steps=steps,
+        margin=MARGIN,
+        cells=cells[rows],
+        rows=rows,
+    )
 
 
 def find_lattice(X: Array, names: Array | None) -> Lattice:
-    """Find the position columns by name, or else among the first three."""
+    """Find the position columns by name, or else among the first three.
+
+    X has the shape (n_rows, n_columns), and ``names`` (n_columns,).
+    """
     # A ColumnTransformer puts its own name in front.
     short = [] if names is None else [name.split("__")[-1] for name in names]
     # Beside a column y, one named Y is luma and no position.
@@ -185,8 +216,8 @@ def find_lattice(X: Array, names: Array | None) -> Lattice:
             continue
         if lattice.n_images == 1 and not found:
             return lattice
-        # A volume's rows run on from slice to slice. If they break off as often as the
-        # images do, the third column is the tone of some drawings, not a depth.
+        # In a volume, the raster order continues from slice to slice. If it restarts
+        # as often with the third column as without, that column is no depth.
         if not found or _count_runs(lattice) < found[0].n_images:
             found.append(lattice)
     if not found:
@@ -199,10 +230,13 @@ def raster_restarts(coordinates: list[Array]) -> Array:
     """Mark each row after the first that does not continue the raster order.
 
     The order is the table's own: any axis may run fastest, and in either direction.
+
+    ``coordinates`` holds an array (n_rows,) for each axis. The result is (n_rows - 1,).
     """
     moves = [np.sign(np.diff(along)).astype(np.int8) for along in coordinates]
     restarts = np.ones(len(moves[0]), bool)
     undecided = restarts.copy()
+    # The slowest axis, which moves least often, decides first.
     for move in sorted(moves, key=np.count_nonzero):
         moved = undecided & (move != 0)
         forward = 1 if move[moved].sum() >= 0 else -1
@@ -220,7 +254,7 @@ def _count_runs(lattice: Lattice) -> int:
 
 
 def _number_levels(values: Array, n_rows: int, column: int) -> Array:
-    """Give the sorted distinct values of a column whole-number coordinates."""
+    """Give a column's sorted distinct values (n_levels,) whole-number coordinates."""
     if len(values) == 1:
         return np.zeros(1)
     offsets = values / 2 - values[0] / 2  # halved, so that nothing overflows

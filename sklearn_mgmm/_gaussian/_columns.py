@@ -37,12 +37,15 @@ class Columns(NamedTuple):
 
     @property
     def noise(self) -> Array:
-        """The measurement variance of the standardised columns."""
+        """The measurement variances (n_varying,) of the standardised columns."""
         keep = self.varying
         return self.variance[keep] / self.scale[keep] ** 2
 
     def standardize(self, X: Array) -> Array:
-        """Return a float64 copy of the varying columns, in units of their spread."""
+        """Return a float64 copy of the varying columns, in units of their spread.
+
+        X has the shape (n_rows, n_features), and the result (n_rows, n_varying).
+        """
         keep = self.varying
         varying = X if len(keep) == X.shape[1] else X[:, keep]
         Z = np.subtract(varying, self.center[keep], order="C")
@@ -79,11 +82,11 @@ def describe_columns(
     ordered = np.sort(survey.T.astype(np.float64), axis=1)
     described = [_describe(values[~np.isnan(values)]) for values in ordered]
     center, spread, step = np.reshape(described, (-1, 3)).T
-    # The survey may have missed every row that differs, or all but a minute wobble.
+    # Where the survey shows next to no spread, it has missed the rows that differ.
     seen = spread > np.maximum(ROUNDING * abs(center), extent / _WIDEST)
     scale = np.where(seen, spread, extent)
     if variance is None:
-        variance = step**2 / 12
+        variance = step**2 / 12  # of a rounding error that is uniform over one step
         # With step² / 12, even levels score the same apart as together. A little less
         # keeps apart the few exact levels of a table that holds nothing else.
         keys = np.nan_to_num(survey - center) @ oblique_direction(extent)
@@ -97,7 +100,7 @@ def describe_columns(
             "proportion to its values. Give it in the column's units."
         )
     variance = np.maximum(variance, ROUNDING * scale**2)
-    return Columns(center, scale, variance)
+    return Columns(center=center, scale=scale, variance=variance)
 
 
 def blur_flags(
@@ -106,6 +109,9 @@ def blur_flags(
     """Give two-valued columns beside measured ones a larger measurement variance.
 
     A leaf for each value of a flag, or of one set of dummy columns, then never pays.
+
+    ``survey`` (n_rows, n_features) samples the table. ``variance`` is in squared steps
+    between the two values.
     """
     low = np.fmin.reduce(survey)
     high = np.fmax.reduce(survey)
@@ -117,18 +123,20 @@ def blur_flags(
 
 
 def blur_point_masses(columns: Columns, survey: Array) -> Columns:
-    """Blur a column as a flag is blurred, as far as one value stands out in it.
+    """Raise the measurement variance of columns in which one value is very common.
 
     A thin leaf on the zeros of an amount has a huge likelihood, but is no group.
+
+    ``survey`` (n_rows, n_features) samples the table.
     """
     variance = columns.variance.copy()
     for j in columns.varying:
         values = survey[~np.isnan(survey[:, j]), j]
         levels, counts = np.unique(values, return_counts=True)
         if len(levels) > 2:
-            second, first = np.argsort(counts)[-2:]
-            excess = (counts[first] - counts[second]) / len(values)
-            step = abs(np.median(values[values != levels[first]]) - levels[first])
+            runner_up, mode = np.argsort(counts)[-2:]
+            excess = (counts[mode] - counts[runner_up]) / len(values)
+            step = abs(np.median(values[values != levels[mode]]) - levels[mode])
             # The value may be a sentinel, far outside the column's spread.
             step = min(step, 2 * columns.scale[j]) * min(2 * excess, 1)
             variance[j] = max(variance[j], _FLAG_VARIANCE * step**2)
@@ -152,7 +160,10 @@ def check_width(n_columns: int, limit: int) -> None:
 
 
 def column_extent(low: Array, high: Array, max_columns: int = MAX_COLUMNS) -> Array:
-    """Return ``high - low``, refusing tables that a covariance cannot describe."""
+    """Return ``high - low``, refusing tables that a covariance cannot describe.
+
+    The limits and the result have the shape (n_features,).
+    """
     check_width(len(low), max_columns)
     with np.errstate(over="ignore"):
         extent = np.subtract(high, low, dtype=np.float64)
@@ -167,7 +178,10 @@ def column_extent(low: Array, high: Array, max_columns: int = MAX_COLUMNS) -> Ar
 
 
 def oblique_direction(extent: Array) -> Array:
-    """Return a direction along which the distinct rows of a grid do not tie."""
+    """Return a direction along which the distinct rows of a grid do not tie.
+
+    It has the shape of ``extent``, (n_features,), and is 0 in a constant column.
+    """
     direction = np.zeros(len(extent))
     varying = extent > 0
     # The cosines have no rational relation.
@@ -176,7 +190,10 @@ def oblique_direction(extent: Array) -> Array:
 
 
 def _describe(ordered: Array) -> tuple[float, float, float]:
-    """Return the median, spread and rounding step of sorted values, less outliers."""
+    """Return the median, spread and rounding step of sorted values, less outliers.
+
+    ``ordered`` (n_values,) holds no NaN.
+    """
     levels = np.append(ordered[:1], ordered[1:][ordered[1:] > ordered[:-1]])
     if len(levels) < 2:
         return levels.sum(), 0.0, 0.0

@@ -80,14 +80,16 @@ def dense_expectation(
 
         inlying = weights[block] * (density >= floors[block])
         shares = proba * inlying
-        precisions = np.ones(1)
+        precisions = np.ones(1)  # It broadcasts: every row counts in full.
         if np.isfinite(dof) and not moments:
             precisions = (dof + n_known) / (dof + distances)
+        # The covariance of the gaps, which filling them with their means leaves out.
         unseen = np.zeros((n_components, 1, 1))
         if gappy is None:
             statistics = weighted_statistics(X, shares * precisions, 1)
         else:
             statistics, unseen = gappy.statistics(X, shares, precisions)
+            # The M-step adds the noise to every row, so take it off the gaps here.
             unseen -= (shares @ ~known.T * noise)[:, :, None] * np.eye(d)
 
         entropies, losses = _overlaps(proba, density - floors[block], partners)
@@ -115,7 +117,11 @@ def dense_expectation(
 
 
 def _log_kernels(distances: Array, d: Array, dof: float) -> Array:
-    """Return the log-densities of unit Gaussians or Student-t's in d dimensions."""
+    """Return the log-densities of unit Gaussians or Student-t's in d dimensions.
+
+    ``distances`` (n_components, n_rows) are squared. ``d`` counts the values that each
+    row has: (n_rows,), or (1,) if it is the same for all.
+    """
     if np.isinf(dof):
         return -(distances + d * LOG_2_PI) / 2
     peaks = gammaln((dof + d) / 2) - gammaln(dof / 2) - d / 2 * np.log(np.pi * dof)
@@ -123,21 +129,31 @@ def _log_kernels(distances: Array, d: Array, dof: float) -> Array:
 
 
 def _normalize(joint: Array) -> tuple[Array, Array, Array]:
-    """Return each row's log-density, its responsibilities, and their entropy."""
+    """Return each row's log-density, its responsibilities, and their entropy.
+
+    ``joint``, the weighted log-densities, and the responsibilities have the shape
+    (n_components, n_rows). The other two results have the shape (n_rows,).
+    """
     peaks = joint.max(axis=0)
-    gaps = np.maximum(joint - peaks, -EM_CUTOFF)
-    proba = np.exp(gaps) * (gaps > -EM_CUTOFF)
+    log_ratios = np.maximum(joint - peaks, -EM_CUTOFF)
+    proba = np.exp(log_ratios) * (log_ratios > -EM_CUTOFF)
     totals = proba.sum(axis=0)
     proba /= totals
-    entropy = np.log(totals) - np.einsum("kn,kn->n", proba, gaps)
+    entropy = np.log(totals) - np.einsum("kn,kn->n", proba, log_ratios)
     return peaks + np.log(totals), proba, entropy
 
 
 def _overlaps(proba: Array, heights: Array, partners: Array) -> tuple[Array, Array]:
-    """Return each row's terms of ``Expectation.entropies`` and of its ``losses``."""
+    """Return each row's terms of ``Expectation.entropies`` and of its ``losses``.
+
+    ``proba`` is (n_components, n_rows), and ``heights`` (n_rows,) is each log-density
+    less its floor. The results are (n_partners, n_components, n_rows) and
+    (n_components, n_rows).
+    """
     if not partners.size:
         return np.empty((0, *proba.shape)), np.zeros(proba.shape)
     own = entr(proba)
     entropies = own + own[partners.T] - entr(proba + proba[partners.T])
+    # Without a component, a row's log-density falls by this, but not below its floor.
     falls = -np.log(np.maximum(1 - proba, np.finfo(float).tiny))
     return entropies, np.minimum(falls, heights) - proba

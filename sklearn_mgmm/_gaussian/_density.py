@@ -31,9 +31,10 @@ class Expectation(NamedTuple):
 
 
 def softmax(logits: Array) -> Array:
-    """Turn logits (n_components, n) into probabilities; return the log-normalisers.
+    """Turn logits (n_components, n) into probabilities, in place.
 
-    SciPy's would allocate, and would pass through slow subnormal numbers.
+    Return the log-normalisers (n,). SciPy's softmax would allocate, and would pass
+    through slow subnormal numbers.
     """
     peaks = logits.max(axis=0)
     logits -= peaks
@@ -44,7 +45,7 @@ def softmax(logits: Array) -> Array:
 
 
 def whiten(covariances: Array) -> tuple[Array, Array]:
-    """Return the inverse Cholesky factors and the log-determinants."""
+    """Return the inverse Cholesky factors (..., d, d) and log-determinants (...)."""
     size = covariances.shape[-1]
     inverses = np.array(covariances, float, order="C")
     stacked = inverses.reshape(prod(inverses.shape[:-2]), size, size)
@@ -83,6 +84,9 @@ def factorize(
     With ``noise``, each log-density is averaged over measurement errors of those
     variances. That is what EM raises when it adds them to the covariances, and it
     takes away the reward for collapsing onto one level of a quantised column.
+
+    ``center`` and ``noise`` have the shape (d,). The default centre is the mean of the
+    heaviest component.
     """
     weights, means, covariances, inverse, log_dets = gaussians
     if center is None:
@@ -111,6 +115,7 @@ def _tasks(X: Array, n_components: int) -> list[slice]:
 
 
 def _block(rows: Array, columns: Array | None) -> Array:
+    """Return some columns of the rows, or all of them, as the kernels take them."""
     whole = columns is None or len(columns) == rows.shape[1]
     return readonly(rows if whole else rows[:, columns])
 
@@ -122,10 +127,20 @@ def classify(
     columns: Array | None = None,
     order: Array | None = None,
 ) -> Array:
-    """Return the most probable component of each row.
+    """Return the most probable component (n_rows,) of each row.
 
-    The mixture is over all the columns of X, or over the increasing ``columns``. An
-    ``order`` that brings similar rows together changes only the speed.
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, n_features)
+        The rows.
+    factors : Factors
+        The mixture, over d columns.
+    n_jobs : int or None
+        The number of threads.
+    columns : ndarray of shape (d,), optional
+        Those columns of X, in increasing order. By default they are all.
+    order : ndarray of shape (n_rows,), optional
+        A permutation that brings similar rows together. It changes only the speed.
     """
     labels = np.empty(len(X), np.intp)
 
@@ -148,7 +163,24 @@ def posterior(
     *,
     proba: bool,
 ) -> tuple[Array, Array]:
-    """Return the log-densities, and the responsibilities (empty unless ``proba``)."""
+    """Return the log-densities of rows, and their responsibilities if wanted.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, n_features)
+        The rows.
+    factors, n_jobs, columns
+        As for ``classify``.
+    proba : bool
+        Whether the responsibilities are wanted.
+
+    Returns
+    -------
+    log_density : ndarray of shape (n_rows,)
+        Under the whole mixture.
+    responsibilities : ndarray of shape (n_rows, n_components)
+        It has no rows unless ``proba``.
+    """
     n_components = len(factors.peaks)
     log_density = np.empty(len(X))
     table = np.zeros((len(X) if proba else 0, n_components))
@@ -166,7 +198,24 @@ def posterior(
 def draw_labels(
     X: Array, factors: Factors, uniforms: Array, n_jobs: int | None
 ) -> tuple[Array, Array]:
-    """Return the log-densities, and a component drawn from each row's posterior."""
+    """Return the log-densities, and a component drawn from each row's posterior.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, d)
+        The rows.
+    factors : Factors
+        The mixture.
+    uniforms : ndarray of shape (n_rows,)
+        A random number in [0, 1) for each draw.
+    n_jobs : int or None
+        The number of threads.
+
+    Returns
+    -------
+    log_density, labels : ndarray of shape (n_rows,)
+        The density leaves out the components that ``EM_CUTOFF`` skips.
+    """
     log_density = np.empty(len(X))
     draws = uniforms.copy()
     no_table = np.empty((0, 0))
@@ -196,9 +245,23 @@ def expectation(
 ) -> Expectation:
     """Run one E-step on standardised rows.
 
-    ``partners`` names, for each component, those against which the entropy of the
-    labels is wanted. If it has no columns, the losses are not measured either. A row
-    whose log-density is below ``floor`` is an outlier, and scores ``floor``.
+    Parameters
+    ----------
+    Z : ndarray of shape (n_rows, d)
+        The rows, without gaps.
+    weights : ndarray of shape (n_rows,)
+        Their weights.
+    gaussians : Whitened
+        The mixture.
+    noise : ndarray of shape (d,)
+        The measurement variances; see ``factorize``.
+    partners : ndarray of shape (n_components, n_partners)
+        For each component, those against which the entropy of the labels is wanted. If
+        it has no columns, the losses are not measured either.
+    n_jobs : int or None
+        The number of threads.
+    floor : float
+        A row whose log-density is below this is an outlier, and scores ``floor``.
     """
     n_components = len(gaussians.weights)
     size = Z.shape[1] + 1
@@ -250,7 +313,21 @@ def log_densities(
     n_jobs: int | None,
     noise: Array | None = None,
 ) -> None:
-    """Fill ``out`` (n_components, n_rows) with the unweighted log-densities."""
+    """Write each component's log-density of each row, without its weight.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, d)
+        The rows.
+    gaussians : Gaussians
+        The components.
+    out : ndarray of shape (n_components, n_rows)
+        It is overwritten, and may be float32.
+    n_jobs : int or None
+        The number of threads.
+    noise : ndarray of shape (d,), optional
+        The measurement variances; see ``factorize``.
+    """
     unweighted = Whitened.of(gaussians._replace(weights=np.ones(len(out))))
     factors = factorize(unweighted, noise=noise)
 
@@ -262,16 +339,19 @@ def log_densities(
 
 
 def squared_distances(X: Array, gaussians: Whitened) -> Array:
-    """Return the squared Mahalanobis distances, of shape (n_components, n_rows)."""
+    """Return the squared Mahalanobis distances (n_components, n) of rows X (n, d)."""
     factors = factorize(gaussians)
-    factors.peaks[:] = 0
+    factors.peaks[:] = 0  # A log-density is then minus half the squared distance.
     out = np.empty((len(gaussians.weights), len(X)))
     _kernels.dense_log_densities(readonly(X), factors, out, 0, -np.inf)
     return np.multiply(out, -2, out=out)
 
 
 def weighted_statistics(Z: Array, weights: Array, n_jobs: int | None) -> Array:
-    """Return the statistics of Z under each row of ``weights`` (n_groups, n_rows)."""
+    """Return the statistics (n_groups, d + 1, d + 1) of the rows Z (n_rows, d).
+
+    ``weights`` (n_groups, n_rows) holds the weight of each row in each group.
+    """
     weights = readonly(weights, weights.dtype)
     size = Z.shape[1] + 1
 
@@ -284,7 +364,10 @@ def weighted_statistics(Z: Array, weights: Array, n_jobs: int | None) -> Array:
 
 
 def statistics_by_label(X: Array, labels: Array, weights: Array | None = None) -> Array:
-    """Return the statistics (n_labels, d + 1, d + 1) of the rows of each label."""
+    """Return the statistics (n_labels, d + 1, d + 1) of the rows of each label.
+
+    X has the shape (n_rows, d), and ``labels`` and ``weights`` (n_rows,).
+    """
     size = X.shape[1] + 1
     statistics = np.zeros((labels.max() + 1, size, size))
     if weights is None:
@@ -300,6 +383,6 @@ def statistics_by_label(X: Array, labels: Array, weights: Array | None = None) -
 
 
 def mirror(lower: Array) -> Array:
-    """Complete symmetric matrices of which a kernel wrote the lower triangle."""
+    """Complete symmetric matrices (..., n, n) from their lower triangles."""
     size = lower.shape[-1]
     return np.where(np.tri(size, dtype=bool), lower, lower.swapaxes(-1, -2))

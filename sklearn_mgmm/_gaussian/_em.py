@@ -41,5 +41,10 @@ def run_em(
         converged = bool(history and abs(objective - history[-1]) < tol)
         history.append(objective)
         if converged or len(history) > max_iter:
-            return EMResult(parameters, expectation, np.array(history), converged)
+            return EMResult(
+                parameters=parameters,
+                expectation=expectation,
+                history=np.array(history),
+                converged=converged,
+            )
         parameters = m_step(parameters, expectation)

@@ -41,7 +41,10 @@ class Candidates(NamedTuple):
 
 @routine
 def _load(X: Array, start: int, center: Array, tile: Array) -> int:
-    """Fill a tile from X, repeating its last row past the end. Return the count."""
+    """Fill a tile (d + 1, TILE) with the rows of X from ``start``, less ``center``.
+
+    Past the end of X, its last row is repeated. Return the number of real rows.
+    """
     size = min(TILE, X.shape[0] - start)
     for i in range(TILE):
         row = start + min(i, size - 1)
@@ -69,7 +72,11 @@ def _four_factors(
 def _log_density(
     tile: Array, whitener: Array, peak: float, work: Array, out: Array
 ) -> None:
-    """Write ``peak`` less half the squared Mahalanobis distance of each row."""
+    """Write ``peak`` less half the squared Mahalanobis distance of each row.
+
+    ``tile`` is (d + 1, TILE), ``whitener`` (d, d + 1) and ``out`` (TILE,). ``work``
+    (2, TILE) is scratch.
+    """
     d = len(whitener)
     for i in range(TILE):
         out[i] = 0.0
@@ -102,7 +109,10 @@ def _log_density(
 
 @routine
 def add_statistics(tile: Array, weights: Array, statistics: Array) -> None:
-    """Add a tile's weighted outer products to the lower triangle of ``statistics``."""
+    """Add a tile's weighted outer products to the lower triangle of ``statistics``.
+
+    ``tile`` is (d + 1, TILE), ``weights`` (TILE,) and ``statistics`` (d + 1, d + 1).
+    """
     for a in range(tile.shape[0]):
         for b in range(0, a + 1, 3):  # Three sums a pass keep the adders busy.
             c = min(b + 1, a)
@@ -125,7 +135,7 @@ def _add_rows(tile: Array, weights: Array, row: Array, statistics: Array) -> Non
     """Do as ``add_statistics``, faster if most weights are 0. ``row`` is scratch."""
     n_rows = 0
     for i in range(TILE):
-        n_rows += weights[i] > 0
+        n_rows += weights[i] > 0  # without a branch, so that the loop vectorises
     if n_rows >= min(len(row), TILE // 3):
         add_statistics(tile, weights, statistics)
         return
@@ -168,7 +178,10 @@ def invert_lower(matrix: Array) -> None:
 
 @kernel
 def whiten(matrices: Array) -> Array:
-    """Overwrite covariances with their inverse Cholesky factors. Return the ln dets."""
+    """Overwrite covariances (n, d, d) with their inverse Cholesky factors.
+
+    Return the log-determinants (n,) of the covariances.
+    """
     log_dets = np.zeros(len(matrices))
     for k in range(len(matrices)):
         cholesky(matrices[k])
@@ -182,7 +195,10 @@ def whiten(matrices: Array) -> Array:
 
 @routine
 def _bound(tile: Array, peaks: Array, means: Array, spreads: Array, out: Array) -> None:
-    """Bound each component's log-density over the box that holds a tile."""
+    """Bound each component's log-density from above, over the box that holds a tile.
+
+    The bounds go to ``out`` (n_components,). ``Factors`` describes the other arrays.
+    """
     for k in range(len(peaks)):
         out[k] = 0.0
     for j in range(means.shape[0]):
@@ -222,7 +238,7 @@ def _find_candidates(
         _log_density(tile, factors.whiteners[k], factors.peaks[k], work, table[count])
         n_close = 0
         n_improved = 0
-        for i in range(TILE):
+        for i in range(TILE):  # Counting without branches lets this vectorise.
             n_close += table[count, i] >= best[i] - cutoff
             n_improved += table[count, i] > best[i]
             best[i] = max(best[i], table[count, i])
@@ -241,7 +257,11 @@ def _find_candidates(
 def _normalize(
     table: Array, count: int, cutoff: float, best: Array, work: Array, entropy: Array
 ) -> None:
-    """Turn ``table`` into responsibilities, and ``best`` into log-densities."""
+    """Turn ``table`` into responsibilities, and ``best`` into log-densities.
+
+    Both are fields of ``Candidates``, of which ``count`` are filled. ``entropy``
+    (TILE,) gets the entropy of each row's label, and ``work`` (TILE,) is scratch.
+    """
     for i in range(TILE):
         work[i] = 0.0
         entropy[i] = 0.0
@@ -263,6 +283,7 @@ def _normalize(
 
 @kernel
 def _no_candidates(n_components: int) -> Candidates:
+    """Allocate the arrays that ``_find_candidates`` fills."""
     return Candidates(
         components=np.empty(n_components, np.intp),
         table=np.empty((n_components, TILE)),
@@ -274,11 +295,14 @@ def _no_candidates(n_components: int) -> Candidates:
 
 @kernel
 def classify(X: Array, factors: Factors, labels: Array) -> None:
-    """Write the most probable component of each row; a tie goes to the first."""
+    """Write the most probable component of each row; a tie goes to the first.
+
+    X has the shape (n_rows, d), and ``labels`` (n_rows,).
+    """
     tile = np.empty((X.shape[1] + 1, TILE))
     found = _no_candidates(len(factors.peaks))
     components, table, best, _, work = found
-    winner = work[0]
+    winner = work[0]  # labels as floats, so that a vectorised minimum breaks ties
     count: Any = np.intp(0)  # A literal 0 would compile the routines twice.
     for start in range(0, len(X), TILE):
         size = _load(X, start, factors.center, tile)
@@ -302,9 +326,22 @@ def posterior(
     proba: Array,
     draws: Array,
 ) -> None:
-    """Write each row's log-density, and its responsibilities if ``proba`` has rows.
+    """Write each row's log-density, and if wanted its responsibilities or a draw.
 
-    If ``draws`` has a uniform number for each row, it becomes a label drawn from them.
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, d)
+        The rows.
+    factors : Factors
+        The mixture.
+    cutoff : float
+        A component that is this many nats below a row's best is skipped.
+    log_density : ndarray of shape (n_rows,)
+        It is overwritten.
+    proba : ndarray of shape (n_rows, n_components), or with no rows
+        Zeros, which become the responsibilities.
+    draws : ndarray of shape (n_rows,), or empty
+        Uniform numbers, which become labels drawn from the responsibilities.
     """
     tile = np.empty((X.shape[1] + 1, TILE))
     found = _no_candidates(len(factors.peaks))
@@ -338,7 +375,11 @@ def _add_overlaps(
     partners: Array,
     overlaps: Array,
 ) -> None:
-    """Add each component's entropy against its partners, then its loss if deleted."""
+    """Add each component's entropy against its partners, then its loss if deleted.
+
+    ``weights`` (TILE,) are those of the tile's rows. ``expectation`` describes the
+    other arrays.
+    """
     components = found.components
     table = found.table
     density = found.best
@@ -378,7 +419,32 @@ def expectation(
 ) -> tuple[float, float, float]:
     """Add up one E-step over the rows whose log-density reaches ``floor``.
 
-    Return their log-likelihood, the entropy of their labels, and the others' weight.
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, d)
+        The rows.
+    weights : ndarray of shape (n_rows,)
+        Their weights.
+    factors, cutoff
+        As for ``posterior``.
+    floor : float
+        The log-density below which a row is an outlier.
+    partners : ndarray of shape (n_components, n_partners)
+        The components against which each one's entropy is wanted.
+    statistics : ndarray of shape (n_components, d + 1, d + 1)
+        The lower triangles are added to.
+    squares : ndarray of shape (n_components,)
+        Each component's share of the squared weights is added.
+    overlaps : ndarray of shape (n_components, n_partners + 1)
+        If there are partners, the entropies against them are added, and in the last
+        column the log-likelihood that deleting the component would lose.
+
+    Returns
+    -------
+    log_likelihood, entropy : float
+        Of the rows that reach ``floor``, and of their labels.
+    outliers : float
+        The weight of the other rows.
     """
     tile = np.empty((X.shape[1] + 1, TILE))
     found = _no_candidates(len(factors.peaks))
@@ -420,7 +486,21 @@ def dense_log_densities(
     first: int,
     least: float,
 ) -> None:
-    """Write every component's log-density of row i to ``out[:, first + i]``."""
+    """Write every component's log-density of row i to ``out[:, first + i]``.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, d)
+        A block of the rows.
+    factors : Factors
+        The mixture.
+    out : ndarray of shape (n_components, n_all_rows)
+        The block's columns are overwritten.
+    first : int
+        Where the block starts among all the rows.
+    least : float
+        A lower log-density is raised to this.
+    """
     tile = np.empty((X.shape[1] + 1, TILE))
     work = np.empty((2, TILE))
     row = np.empty(TILE)
@@ -435,7 +515,19 @@ def dense_log_densities(
 
 @kernel
 def dense_statistics(X: Array, weights: Array, first: int, statistics: Array) -> None:
-    """Add the statistics, with row i weighted by ``weights[:, first + i]``."""
+    """Add the statistics, with row i weighted by ``weights[:, first + i]``.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, d)
+        A block of the rows.
+    weights : ndarray of shape (n_groups, n_all_rows)
+        The weight of each row in each group.
+    first : int
+        Where the block starts among all the rows.
+    statistics : ndarray of shape (n_groups, d + 1, d + 1)
+        The lower triangles are added to.
+    """
     center = np.zeros(X.shape[1])
     tile = np.empty((X.shape[1] + 1, TILE))
     row = np.empty(TILE)
@@ -453,7 +545,17 @@ def dense_statistics(X: Array, weights: Array, first: int, statistics: Array) ->
 
 @kernel
 def add_by_label(X: Array, labels: Array, weights: Array, statistics: Array) -> None:
-    """Add each row to the lower triangle of its label's statistics."""
+    """Add each row to the lower triangle of its label's statistics.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, d)
+        The rows.
+    labels, weights : ndarray of shape (n_rows,)
+        The label and the weight of each.
+    statistics : ndarray of shape (n_labels, d + 1, d + 1)
+        It is added to.
+    """
     for i in range(len(X)):
         k = labels[i]
         statistics[k, 0, 0] += weights[i]

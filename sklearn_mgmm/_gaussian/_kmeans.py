@@ -40,4 +40,4 @@ def lloyd(points: Array, weights: Array, centers: Array, max_iter: int) -> Clust
         if inertia >= previous:
             break
         previous = inertia
-    return Clusters(members.argmax(axis=0), centers, inertia)
+    return Clusters(labels=members.argmax(axis=0), centers=centers, inertia=inertia)

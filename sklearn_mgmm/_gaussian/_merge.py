@@ -11,8 +11,16 @@ from sklearn_mgmm._runtime import Array, kernel, readonly, routine
 def log_volume(statistics: Array, a: int, b: int, noise: Array, work: Array) -> float:
     """Return half the log-determinant of the covariance of two groups together.
 
-    ``a == b`` gives a group's own. ``noise`` is added to the variances, and has a
-    leading 0 for the row of ones. ``work`` has the shape of one group's statistics.
+    Parameters
+    ----------
+    statistics : ndarray of shape (n_groups, d + 1, d + 1)
+        Only the lower triangles are read.
+    a, b : int
+        The groups. ``a == b`` gives a group's own.
+    noise : ndarray of shape (d + 1,)
+        It is added to the variances, and has a leading 0 for the row of ones.
+    work : ndarray of shape (d + 1, d + 1)
+        Scratch. A smaller one selects the leading columns.
     """
     count = statistics[a, 0, 0] + statistics[b, 0, 0]
     for i in range(len(work)):
@@ -34,7 +42,15 @@ def log_volume(statistics: Array, a: int, b: int, noise: Array, work: Array) -> 
 def merge_cost(
     statistics: Array, a: int, b: int, volumes: Array, noise: Array, work: Array
 ) -> float:
-    """Return the nats lost by merging two groups, given each one's ``log_volume``."""
+    """Return the nats of log-likelihood that are lost by merging two groups.
+
+    Parameters
+    ----------
+    statistics, a, b, noise, work
+        As for ``log_volume``.
+    volumes : ndarray of shape (n_groups,)
+        Each group's own ``log_volume``.
+    """
     first = statistics[a, 0, 0]
     second = statistics[b, 0, 0]
     together = (first + second) * log_volume(statistics, a, b, noise, work)
@@ -56,7 +72,11 @@ def _merge_costs(statistics: Array, pairs: Array, noise: Array) -> Array:
 
 
 def merge_costs(statistics: Array, pairs: Array, noise: Array) -> Array:
-    """Return the cost of each of ``pairs`` (n_pairs, 2). Counts must be positive."""
+    """Return the nats (n_pairs,) lost by merging each of ``pairs`` (n_pairs, 2).
+
+    ``statistics`` (n_groups, d + 1, d + 1) must have positive counts. ``noise`` (d,) is
+    added to the variances.
+    """
     return _merge_costs(
         readonly(statistics), readonly(pairs, np.intp), np.append(0.0, noise)
     )
@@ -66,6 +86,8 @@ def nearest_partners(gaussians: Whitened, n_partners: int) -> Array:
     """Name, for each of two or more Gaussians, those that it is most like.
 
     The measure is what a merge would lose if each had to take on the other's mean.
+
+    The result is (n_components, n_partners), or narrower if there are too few others.
     """
     distances = squared_distances(gaussians.means, gaussians)
     weights = gaussians.weights[:, None]

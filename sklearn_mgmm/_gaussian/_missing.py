@@ -31,7 +31,7 @@ class Conditional(NamedTuple):
 
 
 def gappy_rows(X: Array) -> Array:
-    """Return the numbers of the rows that hold NaN."""
+    """Return the numbers (n_gappy,) of the rows of X (n_rows, d) that hold NaN."""
     if not np.isnan(X.min(initial=0)):  # quicker than a mask, and no memory
         return np.empty(0, np.intp)
     return np.flatnonzero(np.isnan(X).any(axis=1))
@@ -39,7 +39,11 @@ def gappy_rows(X: Array) -> Array:
 
 @routine
 def _factor_gaps(precision: Array, gaps: Array, root: Array) -> float:
-    """Write R, where RᵀR is the covariance of the gaps. Return its log-determinant."""
+    """Write R, where RᵀR is the covariance of the gaps. Return its log-determinant.
+
+    ``precision`` is (d, d). ``root`` has a row for each gap, and gets R in its lower
+    triangle. The first ``len(root)`` entries of ``gaps`` are the missing columns.
+    """
     for a in range(len(root)):
         for b in range(a + 1):
             root[a, b] = precision[gaps[a], gaps[b]]
@@ -59,6 +63,8 @@ def _predict_gaps(
 
     That is -RᵀR times the precision's rows at the gaps, times the row. Standard
     ``normals``, if there are any, turn it into a draw. ``pull`` is scratch.
+
+    ``precision`` is (d, d), ``row`` (d,) and ``gaps`` (n_gaps,). ``root`` holds R.
     """
     for a in range(len(gaps)):
         total = 0.0
@@ -82,10 +88,11 @@ def _condition(
     normals: Array,
     out: Conditional,
 ) -> None:
-    """Write the distances of ``out`` if it has no room for filled rows, or else those.
+    """Write the filled rows to ``out`` or, if ``out.filled`` is empty, the distances.
 
-    ``pairs`` (2, n_pairs) holds rows of X over components. The covariances are summed
-    only if there are ``weights`` (n_pairs,). ``normals`` has d columns, or none.
+    ``pairs`` (2, n_pairs) holds row numbers of X, and then components. The covariances
+    are summed only if there are ``weights`` (n_pairs,). ``normals`` has d columns, or
+    none.
     """
     means, whiteners, precisions = model
     distances, log_dets, filled, variances, covariances = out
@@ -156,18 +163,24 @@ class GappyMixture:
 
         ``shares`` (n_components, n_rows) weighs both. ``precisions`` also weighs the
         first, as a Student-t component needs.
+
+        The results are (n_components, d + 1, d + 1) and (n_components, d, d).
         """
         components, rows = np.nonzero(shares)
         found = self._condition(X, rows, components, weights=shares[components, rows])
         padded = np.insert(found.filled, 0, 1, axis=1)
         weighted = padded.T * (shares * precisions)[components, rows]
+        # The pairs are sorted by component, so each component has one slice of them.
         ends = np.searchsorted(components, np.arange(len(shares) + 1))
         parts = map(slice, ends[:-1], ends[1:])
         statistics = np.array([weighted[:, part] @ padded[part] for part in parts])
         return statistics, mirror(found.covariances)
 
     def posteriors(self, X: Array) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield blocks of X, their log-densities, and responsibilities by row."""
+        """Yield blocks of X (n_rows, d), their log-densities and responsibilities.
+
+        For a block of n rows, those have the shapes (n,) and (n, n_components).
+        """
         for block in self.blocks(X):
             distances, log_dets = self.distances(X[block])
             n_known = np.count_nonzero(~np.isnan(X[block]), axis=1)
@@ -177,7 +190,10 @@ class GappyMixture:
             yield block, log_density, joint.T
 
     def moments(self, X: Array, labels: Array | None = None) -> tuple[Array, Array]:
-        """Return the mean and variance of each entry, given the row and any label."""
+        """Return the mean and variance of each entry, given the row and any label.
+
+        Both have the shape of X, (n_rows, d). ``labels`` (n_rows,) names components.
+        """
         means = np.empty(X.shape)
         variances = np.empty(X.shape)
         for block, _, proba in self.posteriors(X):
@@ -190,21 +206,22 @@ class GappyMixture:
             shares /= np.add.reduceat(shares, starts)[rows]
             # Differences from one component stay accurate under a large offset.
             first = found.filled[starts]
-            gaps = found.filled - first[rows]
-            shifts = np.add.reduceat(shares * gaps, starts)
-            spreads = found.variances + (gaps - shifts[rows]) ** 2
+            differences = found.filled - first[rows]
+            shifts = np.add.reduceat(shares * differences, starts)
+            spreads = found.variances + (differences - shifts[rows]) ** 2
             means[block] = first + shifts
             variances[block] = np.add.reduceat(shares * spreads, starts)
         return means, variances
 
     def draw(self, X: Array, rng: np.random.Generator) -> Array:
-        """Return a copy of X whose gaps are drawn, given the rest of their rows."""
+        """Return a copy of X (n_rows, d) with each gap drawn, given its row."""
         drawn = np.empty(X.shape)
         for block, _, proba in self.posteriors(X):
             passed = proba.cumsum(axis=1)[:, :-1] <= rng.random((len(proba), 1))
             normals = rng.standard_normal(drawn[block].shape)
             rows = np.arange(len(proba))
-            found = self._condition(X[block], rows, passed.sum(axis=1), normals=normals)
+            components = passed.sum(axis=1)  # a draw, by the inverse of the CDF
+            found = self._condition(X[block], rows, components, normals=normals)
             drawn[block] = found.filled
         return drawn
 
@@ -218,7 +235,12 @@ class GappyMixture:
         weights: Array | None = None,
         normals: Array | None = None,
     ) -> Conditional:
-        """Measure the distances, or else ``fill`` the gaps with means or draws."""
+        """Fill the gaps with means or draws or, without ``fill``, measure distances.
+
+        ``rows`` and ``components`` (n_pairs,) pair rows of X with Gaussians.
+        ``weights`` (n_pairs,) weigh the summed covariances, and standard ``normals``
+        (n_pairs, d) turn means into draws.
+        """
         shape = (len(rows) if fill else 0, X.shape[1])
         out = Conditional(
             distances=np.zeros(len(rows)),

@@ -36,7 +36,11 @@ class Gaussians(NamedTuple):
         )
 
     def affine(self, matrix: Array, offset: Array) -> "Gaussians":
-        """Apply x → matrix @ x + offset: one map, or one for each component."""
+        """Apply x → matrix @ x + offset: one map, or one for each component.
+
+        ``matrix`` has the shape ([n_components,] n_outputs, n_features), and ``offset``
+        broadcasts to (n_components, n_outputs).
+        """
         means = (matrix @ self.means[..., None])[..., 0] + offset
         covariances = matrix @ self.covariances @ np.swapaxes(matrix, -1, -2)
         covariances = (covariances + np.swapaxes(covariances, -1, -2)) / 2
@@ -52,7 +56,12 @@ class Gaussians(NamedTuple):
         return centred.affine(np.diag(1 / scale), np.zeros(len(scale)))
 
     def regression(self, inputs: Array, targets: Array) -> tuple[Array, Array]:
-        """Return each component's slopes and intercepts of targets on inputs."""
+        """Return each component's slopes and intercepts of targets on inputs.
+
+        The arguments are indices of columns. The slopes have the shape
+        (n_components, n_targets, n_inputs), and the intercepts
+        (n_components, n_targets).
+        """
         given = self.marginal(inputs)
         cross = self.covariances[:, inputs][:, :, targets]
         # Solving on correlations keeps columns of very different units accurate.
@@ -63,7 +72,7 @@ class Gaussians(NamedTuple):
         return slopes, self.means[:, targets] - at_mean
 
     def draw(self, labels: Array, rng: np.random.Generator) -> Array:
-        """Draw one row from each of the components that ``labels`` names."""
+        """Draw rows (n, n_features) from the components that ``labels`` (n,) names."""
         rows = np.empty((len(labels), self.means.shape[1]))
         roots = np.linalg.cholesky(self.covariances)
         for k, members in enumerate(group_rows(labels, len(roots))):
@@ -89,7 +98,7 @@ def from_statistics(statistics: Array, noise: Array | float) -> Gaussians:
 
 
 def to_statistics(gaussians: Gaussians) -> Array:
-    """Return the statistics of groups whose counts are the weights."""
+    """Return the statistics (n_components, d + 1, d + 1), with weights as counts."""
     counts, means, covariances = gaussians
     rows = np.column_stack([np.ones(len(means)), means])
     statistics = rows[:, :, None] * rows[:, None, :]

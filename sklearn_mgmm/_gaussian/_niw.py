@@ -22,6 +22,11 @@ def assess(prior: Gaussians, data: Gaussians) -> tuple[Array, Array]:
         The mean a and scale matrix A of each prior, which counts as one row.
     data : Gaussians
         The moments of each group of rows, with their counts as weights.
+
+    Returns
+    -------
+    log_likelihood, log_evidence : ndarray of shape (n_groups,)
+        In nats.
     """
     counts = data.weights
     n = data.means.shape[1]

@@ -31,13 +31,19 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "diag": [Family(True, True, _DOF_GRID[:-1])],
-    "full": [Family(True, False, _DOF_GRID[:1])],
-    "tied": [Family(False, False, _DOF_GRID[-1:])],
-    "auto": [
-        Family(True, True, _DOF_GRID),
-        Family(True, False, _DOF_GRID[:-1]),
-        Family(False, False, _DOF_GRID),
+    "diag": [
+        Family(diagonal_scale=True, diagonal_components=True, dof_grid=_DOF_GRID[:-1])
+    ],
+    "full": [
+        Family(diagonal_scale=True, diagonal_components=False, dof_grid=_DOF_GRID[:1])
+    ],
+    "tied": [
+        Family(diagonal_scale=False, diagonal_components=False, dof_grid=_DOF_GRID[-1:])
+    ],
+    "auto": [  # the simplest first
+        Family(diagonal_scale=True, diagonal_components=True, dof_grid=_DOF_GRID),
+        Family(diagonal_scale=True, diagonal_components=False, dof_grid=_DOF_GRID[:-1]),
+        Family(diagonal_scale=False, diagonal_components=False, dof_grid=_DOF_GRID),
     ],
 }
 
@@ -77,18 +83,26 @@ def effective_counts(weights: Array, squares: Array) -> Array:
 
     A weight of 1 is a row. A group of lighter rows, such as an oversampled stratum of
     a survey, is still worth Kish's effective size.
+
+    The sums and the result have the shape (n_groups,).
     """
     return np.maximum(weights, weights**2 / (squares + np.finfo(float).tiny))
 
 
 def to_groups(statistics: Array, noise: Array, squares: Array | None = None) -> Groups:
-    """Centre sufficient statistics. Every group must have some weight."""
+    """Centre statistics (n_groups, d + 1, d + 1). Every group must have some weight.
+
+    ``noise`` (d,) holds the measurement variances. ``squares`` (n_groups,) holds the
+    sums of the squared sample weights; without it, the weights are the counts.
+    """
     weights = statistics[:, 0, 0]
     counts = weights if squares is None else effective_counts(weights, squares)
     _, means, covariances = from_statistics(statistics, noise)
-    dofs = np.maximum(counts - 1, counts / 2)
+    dofs = np.maximum(counts - 1, counts / 2)  # positive even for part of one row
     covariances *= counts[:, None, None]
-    return Groups(weights, counts, dofs, means, covariances)
+    return Groups(
+        weights=weights, counts=counts, dofs=dofs, means=means, scatters=covariances
+    )
 
 
 def estimate(groups: Groups, prior: Prior) -> Gaussians:
@@ -105,14 +119,14 @@ def estimate(groups: Groups, prior: Prior) -> Gaussians:
 
 
 def tie(groups: Groups, family: Family) -> Prior:
-    """Return the prior of that family that gives all the pooled covariance."""
+    """Return the prior of that family that gives every group the pooled covariance."""
     pooled = groups.scatters.sum(axis=0) / groups.dofs.sum()
     scale = np.diag(pooled.diagonal()) if family.diagonal_scale else pooled
-    return Prior(scale, TIED, family)
+    return Prior(scale=scale, dof=TIED, family=family)
 
 
 def log_likelihoods(groups: Groups, gaussians: Whitened) -> Array:
-    """Return the log-likelihood of each group's rows under its own Gaussian."""
+    """Return the log-likelihood (n_groups,) of each group under its own Gaussian."""
     whiteners = gaussians.whiteners
     gaps = whiteners @ (groups.means - gaussians.means)[..., None]
     per_row = gaussians.log_dets + (gaps**2 + LOG_2_PI).sum(axis=(1, 2))
@@ -134,11 +148,23 @@ def score(groups: Groups, prior: Prior) -> Scores:
     else:
         evidence = fit + (groups.counts - n) * (log_det + d * LOG_2_PI) / 2
     of_means = d / 2 * np.log(2 * np.pi * np.e * np.maximum(groups.counts, 1))
-    return Scores(fit, evidence - of_means)
+    return Scores(fit=fit, evidence=evidence - of_means)
 
 
 def prior_cost(dofs: Array, dof: Array | float, family: Family, d: int) -> Array:
-    """Return BIC's charge for the entries of B, given the groups' ``dofs``."""
+    """Return BIC's charge for the entries of B: a scalar, or one for each ν.
+
+    Parameters
+    ----------
+    dofs : ndarray of shape (n_groups,)
+        The degrees of freedom of the groups.
+    dof : float or ndarray of shape (n_values, 1)
+        ν.
+    family : Family
+        It says whether B is diagonal.
+    d : int
+        The number of columns.
+    """
     worth = dof * dofs / (dof + dofs)  # the rows that each group gives to B
     n_entries = d if family.diagonal_scale else d * (d + 1) / 2
     return n_entries / 2 * np.log1p(worth.sum(axis=-1))
@@ -160,13 +186,14 @@ def rescale(groups: Groups, prior: Prior, estimates: Whitened) -> Prior:
         ratios = np.maximum((len(inverses) - unseen) / expected, _LEAST_STEP)
         return prior._replace(scale=prior.scale * ratios)
 
+    # The same ratio for matrices, in the coordinates in which B is the identity.
     root = np.linalg.cholesky(prior.scale)
     relative = estimates.whiteners @ root
     unseen, expected = np.tensordot(shares, relative.swapaxes(1, 2) @ relative, 1)
     seen = len(relative) * np.eye(len(root)) - unseen
-    stretch, axes = np.linalg.eigh(expected)
-    balance = (axes / np.sqrt(stretch)) @ axes.T
-    ratios, axes = np.linalg.eigh(balance @ seen @ balance)
+    eigenvalues, axes = np.linalg.eigh(expected)
+    inverse_root = (axes / np.sqrt(eigenvalues)) @ axes.T
+    ratios, axes = np.linalg.eigh(inverse_root @ seen @ inverse_root)
     half = root @ (axes * np.sqrt(np.maximum(ratios, _LEAST_STEP)))
     return prior._replace(scale=half @ half.T)
 
@@ -214,7 +241,7 @@ def learn(groups: Groups, covariance_type: str) -> Prior:
 
 
 def _offsets(family: Family, n_features: int) -> Array:
-    """Return the shifts of the multivariate gamma function's arguments."""
+    """Return the shifts (n_features,) of the multivariate gamma's arguments."""
     if family.diagonal_components:
         return np.zeros(n_features)
     return np.arange(n_features)
@@ -226,6 +253,9 @@ def _evidence(
     """Return the log-evidence of scatters T with n degrees of freedom.
 
     ``log_det`` is ln|B|, and ``log_ratios`` holds each ln|I + (νB)⁻¹T|.
+
+    ``n`` is (n_groups,). For one ν, ``log_ratios`` and the result are (n_groups,) too.
+    For ``nu`` of shape (n_values, 1), they are (n_values, n_groups).
     """
     halves = (np.expand_dims(nu, -1) - offsets) / 2
     gammas = (gammaln(halves + n[:, None] / 2) - gammaln(halves)).sum(axis=-1)

@@ -19,7 +19,11 @@ class Subspace(NamedTuple):
     noise: float  # the variance in each other direction
 
     def components(self, Z: Array) -> tuple[Array, Array]:
-        """Return the expected components, and the degrees of freedom that they use."""
+        """Return the expected components, and the degrees of freedom that they use.
+
+        Z is (n_rows, n_features), and the components (n_rows, n_axes). The degrees of
+        freedom are (n_rows,), or (1,) if Z has no gaps.
+        """
         known = ~np.isnan(Z)
         n_axes = len(self.axes)
         products = (self.axes[:, None] * self.axes).reshape(n_axes**2, -1)
@@ -32,7 +36,11 @@ class Subspace(NamedTuple):
         return components, np.einsum("nij,nij->n", inverses, grams)
 
     def transform(self, Z: Array) -> Array:
-        """Return the components, and last the distance from them less the usual."""
+        """Turn rows (n_rows, n_features) into (n_rows, n_axes + 1).
+
+        The components come first. The last column is the row's distance from the
+        subspace, less the distance that noise alone would give.
+        """
         components, used = self.components(Z)
         residuals = Z - self.center - components @ self.axes
         squares = np.nansum(residuals**2, axis=1)
@@ -45,7 +53,7 @@ class Subspace(NamedTuple):
 def principal_axes(covariance: Array) -> tuple[Array, Array]:
     """Return the variances (d,) in falling order, and the axes (d, d) as columns.
 
-    The sign of an axis is free. This one keeps what is bright in most bands bright.
+    Each axis has the sign that makes its sum positive, so bright pixels stay bright.
     """
     variances, axes = np.linalg.eigh(covariance)
     axes = axes[:, ::-1]
@@ -53,21 +61,24 @@ def principal_axes(covariance: Array) -> tuple[Array, Array]:
 
 
 def fit_subspace(Z: Array, n_axes: int, seed: int) -> Subspace:
-    """Find the axes, filling any gaps from twice as many axes each time.
+    """Find the leading axes of the rows Z (n_rows, n_features), which may hold NaN.
 
-    With all the axes at once, some would follow the pattern of the gaps.
+    Gaps are filled from 1, 2, 4, … axes in turn. With all the axes at once, some would
+    follow the pattern of the gaps.
     """
     gaps = np.isnan(Z)
     center = np.nanmean(Z, axis=0)
     filled = np.where(gaps, 0, Z - center)
     fewer = [2**i for i in range(n_axes) if 2**i < n_axes]
-    for rank in [*fewer, n_axes] if gaps.any() else [n_axes]:
+    ranks = [*fewer, n_axes] if gaps.any() else [n_axes]
+    for rank in ranks:
         left, values, axes = randomized_svd(filled, rank, n_iter=1, random_state=seed)
         residuals = (filled - left * values @ axes)[~gaps]
         # Each axis has used up the freedom of a row and of a column.
         dof = max(len(residuals) - rank * sum(Z.shape), 1)
         noise = residuals @ residuals / dof + _TINY
-        subspace = Subspace(center, axes, values**2 / len(Z) + _TINY, noise)
+        variances = values**2 / len(Z) + _TINY
+        subspace = Subspace(center=center, axes=axes, variances=variances, noise=noise)
         if rank < n_axes:
             filled[gaps] = (subspace.components(Z)[0] @ axes)[gaps]
     return subspace

@@ -42,7 +42,7 @@ from sklearn_mgmm.tree._input import check_rows, map_rows
 from sklearn_mgmm.tree._mixture import FlatMixture
 from sklearn_mgmm.tree._rows import distinct_rows
 
-# A small table has at most this many leaves for each root of its distinct rows.
+# A small table of n distinct rows has at most this many times √n leaves.
 _LEAVES_PER_ROOT = 1.5
 _LEAST_LIMIT = 16
 
@@ -342,9 +342,8 @@ class MGMMClustering(ClusterMixin, Versioned):
         """Return the principal components of rows, lazily for Dask."""
         function = partial(project, self._projection)
         if _dask.is_dask(rows):
-            return _dask.map_chunks(
-                rows, function, function(np.empty((0, rows.shape[1])))
-            )
+            empty = function(np.empty((0, rows.shape[1])))
+            return _dask.map_chunks(rows, function, empty)
         return function(rows)
 
     def _fit_tree(
@@ -372,7 +371,7 @@ class MGMMClustering(ClusterMixin, Versioned):
     def _link(
         self, X: Array, weights: Array, variance: Array | None, seed: int
     ) -> Hierarchy:
-        """Merge the tree's leaves, by the rows X."""
+        """Merge the tree's leaves, by their links among the rows X (n_rows, d)."""
         tree = self.estimator_
         leaves = FlatMixture(
             Gaussians(tree.weights_, tree.means_, tree.covariances_),
@@ -395,7 +394,12 @@ class MGMMClustering(ClusterMixin, Versioned):
     def _labeller(self) -> Labeller:
         constant = self.estimator_.constant_columns_
         leaves = FlatMixture(Gaussians(**self._leaves), constant)
-        return Labeller(self._projection, leaves, self.leaf_clusters_, self.n_jobs)
+        return Labeller(
+            projection=self._projection,
+            leaves=leaves,
+            leaf_clusters=self.leaf_clusters_,
+            n_jobs=self.n_jobs,
+        )
 
     def _cluster_profiles(self) -> Profiles:
         check_is_fitted(self)
@@ -424,6 +428,7 @@ def _leaf_limit(X: Array, weights: Array, n_clusters: int) -> int | None:
 
 
 def _profile_chunk(labeller: Labeller, chunk: Array, weights: Array) -> Profiles:
+    """Describe the rows of a chunk (n_rows, n_features), leaf by leaf."""
     rows = _dask.check_chunk(chunk)
     leaves = labeller.best_leaves(rows)
     return profile_rows(rows, weights, leaves, len(labeller.leaf_clusters))

@@ -26,7 +26,12 @@ class Hierarchy(NamedTuple):
 
 def single_leaf(leaves: FlatMixture) -> Hierarchy:
     """Return the hierarchy of a tree with nothing to merge."""
-    return Hierarchy(leaves.gaussians, np.empty((0, 2), np.intp), np.empty(0), 1)
+    return Hierarchy(
+        leaves=leaves.gaussians,
+        children=np.empty((0, 2), np.intp),
+        distances=np.empty(0),
+        n_clusters=1,
+    )
 
 
 def fit_hierarchy(
@@ -35,7 +40,19 @@ def fit_hierarchy(
     least_clusters: int,
     n_jobs: int | None,
 ) -> Hierarchy:
-    """Smooth a tree's leaves over the graph, merge them, and count the clusters."""
+    """Smooth a tree's leaves over the graph, merge them, and count the clusters.
+
+    Parameters
+    ----------
+    graph : NeighborGraph
+        A sample of the rows.
+    tree_leaves : FlatMixture
+        Two or more leaves, in the units of the columns.
+    least_clusters : int
+        The smoothing is undone if fewer leaves than this would keep any rows.
+    n_jobs : int or None
+        The number of threads.
+    """
     unsmoothed = Whitened.of(graph.columns.standardize_gaussians(tree_leaves.gaussians))
     before = responsibilities(graph, unsmoothed, n_jobs)
     leaves = smooth_leaves(graph, before, n_jobs)
@@ -44,7 +61,7 @@ def fit_hierarchy(
         leaves = unsmoothed
         proba = before
 
-    # A leaf that has lost its rows is then linked to those that took them.
+    # A trace of the old shares links a leaf that lost its rows to those that took them.
     shares = proba + TRACE * before
     links = shares.T @ (graph.links @ shares)
     valleys = find_valleys(graph, leaves, proba, links)

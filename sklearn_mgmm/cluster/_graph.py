@@ -81,6 +81,7 @@ def build_graph(
     weights = np.append(weights, np.ones(len(components)))
 
     Z = columns.standardize(rows)
+    # Uniform noise of the measurement variance: its width is √12 standard deviations.
     dithered = Z + np.sqrt(12 * columns.noise) * rng.uniform(-0.5, 0.5, Z.shape)
     if one_unit:
         points = dithered * columns.scale[columns.varying]
@@ -89,12 +90,19 @@ def build_graph(
         points = dithered / np.sqrt(shares @ covariances.diagonal(axis1=1, axis2=2))
     kept = _without_copies(points)
     return NeighborGraph(
-        Z[kept], dithered[kept], weights[kept], _links(points[kept]), columns
+        rows=Z[kept],
+        dithered=dithered[kept],
+        weights=weights[kept],
+        links=_links(points[kept]),
+        columns=columns,
     )
 
 
 def _sample(X: Array, weights: Array, size: int) -> tuple[Array, Array]:
-    """Return at most ``size`` rows, repeated as often as they were drawn."""
+    """Return at most ``size`` rows, repeated as often as they were drawn.
+
+    The rows have the shape (n_drawn, n_features), and their weights (n_drawn,).
+    """
     rows, counts, _, _ = distinct_rows(X[weights > 0], weights[weights > 0])
     copies = np.maximum(np.rint(counts), 1)
     chosen = weighted_sample(copies, int(min(copies.sum(), size)))
@@ -102,7 +110,10 @@ def _sample(X: Array, weights: Array, size: int) -> tuple[Array, Array]:
 
 
 def _describe(survey: Array, leaves: FlatMixture, variance: Array | None) -> Columns:
-    """Describe the columns, of which those vary that do in the leaves."""
+    """Describe the columns of a survey (n_rows, n_features).
+
+    A column counts as constant only if it is so in the leaves.
+    """
     shares, means, covariances = leaves.gaussians
     center = shares @ means
     spreads = covariances.diagonal(axis1=1, axis2=2) + (means - center) ** 2
@@ -116,7 +127,10 @@ def _describe(survey: Array, leaves: FlatMixture, variance: Array | None) -> Col
 
 
 def _without_copies(points: Array) -> Array:
-    """Return one row of each tight group, such as the readings of one subject."""
+    """Return the indices (n_kept,) of one point of each tight group.
+
+    ``points`` is (n_points, d). A tight group may be the readings of one subject.
+    """
     search = NearestNeighbors(n_neighbors=min(_N_NEIGHBORS + 1, len(points)))
     distances, neighbors = search.fit(points).kneighbors(points)
     is_copy = distances <= _COPY_DISTANCE * distances[:, -1:]
@@ -125,7 +139,10 @@ def _without_copies(points: Array) -> Array:
 
 
 def _links(points: Array) -> csr_array:
-    """Count 1 for each direction in which two rows are neighbours."""
+    """Count 1 for each direction in which two rows are neighbours.
+
+    ``points`` has the shape (n_points, d), and the result (n_points, n_points).
+    """
     if len(points) == 1:
         return csr_array(np.ones((1, 1)))
     n_neighbors = np.clip(int(_NEIGHBOR_SHARE * len(points)), 1, _N_NEIGHBORS)

@@ -28,14 +28,14 @@ class Labeller(NamedTuple):
         return proba
 
     def labels(self, X: Array) -> Array:
-        """Return the most probable cluster of each row."""
+        """Return the most probable cluster (n_rows,) of rows (n_rows, n_features)."""
         labels = np.empty(len(X), np.intp)
         for block, _, of_clusters in self._by_blocks(X):
             labels[block] = of_clusters.argmax(axis=1)
         return labels
 
     def best_leaves(self, X: Array) -> Array:
-        """Return the most probable leaf in the most probable cluster of each row."""
+        """Return each row's likeliest leaf (n_rows,) within its likeliest cluster."""
         leaves = np.empty(len(X), np.intp)
         for block, of_leaves, of_clusters in self._by_blocks(X):
             of_leaves *= self.leaf_clusters == of_clusters.argmax(axis=1)[:, None]
@@ -43,7 +43,10 @@ class Labeller(NamedTuple):
         return leaves
 
     def _by_blocks(self, X: Array) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield some rows, and their probabilities of each leaf and each cluster."""
+        """Yield some rows, and their probabilities of each leaf and each cluster.
+
+        For a block of n rows, those have the shapes (n, n_leaves) and (n, n_clusters).
+        """
         members = np.eye(self.leaf_clusters.max() + 1)[self.leaf_clusters]
         for block in blocks(len(X), BLOCK_VALUES // len(members) + 1):
             proba = self.leaves.proba(project(self.projection, X[block]), self.n_jobs)

@@ -51,6 +51,7 @@ def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Li
     degrees = degrees.copy()
     total = degrees.sum()
     scored = links * ~np.isnan(valleys)
+    # A trace of a link between all leaves makes unlinked ones merge nearest first.
     links = links + np.outer(degrees, degrees / total) / (_UNLINKED * (1 + gaps))
     np.fill_diagonal(links, -np.inf)
     scored_valleys = scored * np.nan_to_num(valleys)
@@ -95,12 +96,15 @@ def count_clusters(linkage: Linkage, n_columns: int) -> int:
     threshold += _PER_COLUMN * np.log(n_columns)
     threshold += _PER_LEAF * np.log(len(linkage.children) + 1)
     votes = linkage.sizes * np.clip(linkage.valleys - threshold, -1, 1)
-    totals = np.cumsum(np.append(0, votes[::-1]))
+    totals = np.cumsum(np.append(0, votes[::-1]))  # for undoing the last 0, 1, 2, …
     return int(totals.argmax()) + 1
 
 
 def cut_linkage(children: Array, n_clusters: int) -> Array:
-    """Return each leaf's cluster. Clusters are in order of their first leaf."""
+    """Return each leaf's cluster (n_leaves,), given the merges (n_leaves - 1, 2).
+
+    Clusters are in order of their first leaf.
+    """
     n_leaves = len(children) + 1
     tops = np.arange(2 * n_leaves - 1)
     for step in reversed(range(n_leaves - n_clusters)):

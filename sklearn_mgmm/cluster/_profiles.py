@@ -18,7 +18,7 @@ class Profiles(NamedTuple):
     variances: Array  # (n_groups, n_features)
 
     def pool(self, labels: Array, n_groups: int) -> "Profiles":
-        """Join the groups that have the same label."""
+        """Join these groups into ``n_groups``. ``labels`` has an entry for each."""
         members = csr_array(
             (np.ones(len(labels)), (labels, np.arange(len(labels)))),
             shape=(n_groups, len(labels)),
@@ -39,12 +39,24 @@ def add_profiles(parts: list[Profiles]) -> Profiles:
 
 
 def profile_rows(X: Array, weights: Array, labels: Array, n_groups: int) -> Profiles:
-    """Describe the rows of each label."""
+    """Describe the rows of each label.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, n_features)
+        The rows, which may hold NaN.
+    weights, labels : ndarray of shape (n_rows,)
+        The weight and the group of each.
+    n_groups : int
+        The number of groups, of which some may be empty.
+    """
     total = Profiles(np.zeros(n_groups), *np.zeros((3, n_groups, X.shape[1])))
     for block in blocks(len(X), BLOCK_VALUES // X.shape[1]):
         known = ~np.isnan(X[block]) * weights[block, None]
         values = np.where(known > 0, X[block], np.float64(0))
-        rows = Profiles(weights[block], known, values, np.zeros(1))
+        rows = Profiles(  # Each row is a group of one.
+            sizes=weights[block], known=known, means=values, variances=np.zeros(1)
+        )
         total = add_profiles([total, rows.pool(labels[block], n_groups)])
     return total
 
@@ -52,7 +64,17 @@ def profile_rows(X: Array, weights: Array, labels: Array, n_groups: int) -> Prof
 def cluster_text(
     clusters: Profiles, names: Sequence[str], max_features: int, digits: int
 ) -> str:
-    """Give each cluster's size, and the columns in which it differs most."""
+    """Give each cluster's size, and the columns in which it differs most.
+
+    Parameters
+    ----------
+    clusters : Profiles
+        One group for each cluster.
+    names : sequence of n_features str
+        The names of the columns.
+    max_features, digits : int
+        As in ``MGMMClustering.export_text``.
+    """
     n_clusters = len(clusters.sizes)
     lines = []
     for label, size in enumerate(clusters.sizes):

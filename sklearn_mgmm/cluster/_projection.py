@@ -27,7 +27,11 @@ Projection = dict[str, Any]
 
 
 def fit_projection(X: Array, weights: Array, seed: int) -> Projection:
-    """Find the principal axes of the standardised columns, from a sample of X."""
+    """Find the principal axes of the standardised columns, from a sample of X.
+
+    X has the shape (n_rows, n_features). Of ``weights`` (n_rows,), only the zeros
+    matter: those rows are left out.
+    """
     survey = _survey(X, weights)
     columns = blur_flags(_describe(survey), survey, _FLAG_VARIANCE)
     # A rare flag or count is mostly measurement error, and must not lead an axis.
@@ -39,7 +43,7 @@ def fit_projection(X: Array, weights: Array, seed: int) -> Projection:
 
 
 def flag_variance(X: Array, weights: Array) -> Array | None:
-    """Return the columns' measurement variances, or None if no flag needs a blur."""
+    """Return measurement variances (n_features,), or None if no flag needs a blur."""
     survey = _survey(X, weights)
     columns = _describe(survey)
     blurred = blur_flags(columns, survey, _FLAG_VARIANCE).variance
@@ -47,13 +51,13 @@ def flag_variance(X: Array, weights: Array) -> Array | None:
 
 
 def projected_variance(projection: Projection) -> Array:
-    """Return the measurement variance of each component."""
+    """Return the measurement variance (n_axes,) of each component."""
     axes = projection["subspace"]["axes"]
     return axes**2 @ Columns(**projection["columns"]).noise
 
 
 def project(projection: Projection | None, X: Array) -> Array:
-    """Return the components of some rows, or the rows if there is no projection."""
+    """Turn rows (n_rows, n_features) into (n_rows, n_axes), given a projection."""
     if projection is None:
         return X
     columns = Columns(**projection["columns"])
@@ -70,6 +74,7 @@ def project(projection: Projection | None, X: Array) -> Array:
 
 
 def _survey(X: Array, weights: Array) -> Array:
+    """Return an even sample (n_sampled, n_features) of the rows that have weight."""
     used = np.flatnonzero(weights)
     return X[strided_sample(used, SURVEY_SIZE)].astype(np.float64)
 

@@ -35,15 +35,15 @@ def smooth_leaves(graph: NeighborGraph, proba: Array, n_jobs: int | None) -> Whi
 
     ``proba``, of shape (n_rows, n_leaves), holds the responsibilities without it.
     """
-    trust = min(_TRUSTED_COLUMNS / graph.rows.shape[1], 1)
-    evidence = trust * np.log(proba + TRACE)
+    inverse_temperature = min(_TRUSTED_COLUMNS / graph.rows.shape[1], 1)
+    evidence = inverse_temperature * np.log(proba + TRACE)
     degrees = graph.links.sum(axis=1)[:, None]
     smoothed = proba
     for _ in range(_N_STEPS):
         votes = graph.links @ smoothed / degrees
         smoothed = softmax(evidence + _COUPLING * votes, axis=1)
 
-    # Far rows would widen a leaf at any probability.
+    # Even at a small probability, far rows would widen a leaf.
     smoothed[smoothed < 10 * TRACE] = 0
     shares = (smoothed + TRACE * (proba + 1e-12)).T * graph.weights
     statistics = weighted_statistics(graph.rows, shares, n_jobs)

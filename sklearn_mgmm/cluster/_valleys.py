@@ -19,6 +19,8 @@ def find_valleys(
 ) -> Array:
     """Return ``valley_score`` for each two neighbouring leaves, and NaN for others.
 
+    The result is symmetric, of shape (n_leaves, n_leaves).
+
     Parameters
     ----------
     graph : NeighborGraph
@@ -58,9 +60,12 @@ def find_valleys(
 
 
 def valley_score(places: Array, counts: Array) -> float:
-    """Return the root of the lesser peak less that of the trough, between 0 and 1.
+    """Return the depth of the deepest valley in the rows between two means.
 
-    The root of a Poisson count has a standard error of a half, whatever its size.
+    ``places`` (n_rows,) are 0 at one mean and 1 at the other, and ``counts`` (n_rows,)
+    are the rows' weights. The depth is the root of the count at the lesser peak, less
+    that at the trough. The root of a Poisson count has a standard error of a half,
+    whatever its size.
     """
     heights = counts @ (abs(places[:, None] - _PLACES) < _REACH)
     before = np.maximum.accumulate(heights)

@@ -49,6 +49,13 @@ def match(
         The disparities to try.
     n_blocks : int
         The side of the filter's window, in blocks.
+
+    Returns
+    -------
+    disparity : ndarray of shape (height, width)
+        To a fraction of a pixel.
+    consistent : ndarray of bool, of shape (height, width)
+        Where the right view's own best match is within a pixel of it.
     """
     height, width = left.shape[:2]
     ours = _signals(left, valid[0])
@@ -92,7 +99,10 @@ def match(
 
 
 def _signals(image: Array, valid: Array) -> Array:
-    """Stack three channels, the horizontal gradient and the mask, in whole blocks."""
+    """Stack three channels, the horizontal gradient and the mask, in whole blocks.
+
+    ``image`` is (H, W, 1 or 3). The result is (5, H', W'), padded at the far sides.
+    """
     gradient = ndimage.correlate1d(image.mean(axis=-1), [-0.5, 0, 0.5], mode="nearest")
     channels = np.broadcast_to(np.moveaxis(image, -1, 0), (3, *valid.shape))
     planes = np.array([*channels, gradient, valid], np.float32)
@@ -101,6 +111,7 @@ def _signals(image: Array, valid: Array) -> Array:
 
 
 def _block_means(planes: Array) -> Array:
+    """Average planes (..., H', W') over blocks, to (..., n_down, n_across)."""
     corners = np.ndindex(_BLOCK, _BLOCK)
     parts = [planes[..., i::_BLOCK, j::_BLOCK] for i, j in corners]
     return reduce(np.add, parts) / np.float32(len(parts))
@@ -110,11 +121,15 @@ def _block_means(planes: Array) -> Array:
 def _block_costs(
     ours: Array, theirs: Array, shift: int, width: int, out: Array
 ) -> None:
-    """Write each block's mean of the cost times each channel, and of the cost."""
+    """Write each block's mean of the cost times each channel, and of the cost.
+
+    ``ours`` and ``theirs`` are from ``_signals``, and ``out`` is (4, n_down, n_across).
+    """
     one = np.float32(1)
     unmatched = np.float32(_UNMATCHED_COST)
     cost = np.full(ours.shape[2], unmatched, np.float32)
     sums = np.empty((4, ours.shape[2]), np.float32)
+    # With unsigned indices Numba tests for no negative one, and the loops vectorise.
     first = np.uintp(max(shift, 0))
     other = np.uintp(max(-shift, 0))
     for top in range(out.shape[1]):
@@ -131,6 +146,7 @@ def _block_costs(
                 gradient = min(gradient * np.float32(1 / _GRADIENT_CAP), one)
                 mixed = gradient + np.float32(_COLOR_SHARE) * (color - gradient)
                 is_valid = ours[4, i, j] * theirs[4, i, k]
+                # A blend in place of a branch, so that the loop vectorises.
                 cost[j] = unmatched + is_valid * (mixed - unmatched)
             for c in range(3):
                 for x in range(len(cost)):
@@ -183,7 +199,10 @@ def _keep_best(ours: Array, fits: Array, shift: int, best: _Best) -> None:
 
 
 def _subpixel(before: Array, best: Array, after: Array) -> Array:
-    """Fit equiangular lines to three costs, and give the offset of their minimum."""
+    """Fit equiangular lines to three costs, and give the offset of their minimum.
+
+    The costs and the result have the shape (height, width).
+    """
     rise = np.maximum(before, after) - best
     usable = np.isfinite(rise) & (rise > 0)
     offset = np.zeros(best.shape)

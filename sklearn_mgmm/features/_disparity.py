@@ -22,10 +22,16 @@ _SMALLEST_PATCH = 200
 def estimate_disparity(
     left: Array, right: Array, valid: Array, search: tuple[int, int] | None
 ) -> Array:
-    """Find d such that ``left[y, x]`` shows what ``right[y, x - d]`` does.
+    """Find d (H, W) such that ``left[y, x]`` shows what ``right[y, x - d]`` does.
 
-    The images are finite, standardised float32 with channels last. ``valid`` holds
-    the two maps of pixels that may be matched.
+    Parameters
+    ----------
+    left, right : ndarray of shape (H, W, 1 or 3)
+        The views: finite, standardised float32.
+    valid : ndarray of bool, of shape (2, H, W)
+        The pixels of each that may be matched.
+    search : (int, int) or None
+        The least and the greatest disparity to try. None finds them.
     """
     low, high = search or find_search_range(left, right, valid)
     if max(low, -high) >= left.shape[1]:
@@ -42,7 +48,10 @@ def estimate_disparity(
 
 
 def find_search_range(left: Array, right: Array, valid: Array) -> tuple[int, int]:
-    """Bound the disparities by matching reduced images over half their width."""
+    """Bound the disparities by matching reduced images over half their width.
+
+    The arguments are as for ``estimate_disparity``.
+    """
     factor = max(1, min(round(left.shape[1] / _COARSE_WIDTH), len(left)))
     small = [_reduce(image, factor) for image in (left, right)]
     small_valid = np.stack([_reduce(mask, factor) > 0.5 for mask in valid])
@@ -61,14 +70,14 @@ def find_search_range(left: Array, right: Array, valid: Array) -> tuple[int, int
 
 
 def _reduce(image: Array, factor: int) -> Array:
-    """Average blocks, leaving out any partial ones at the far edges."""
+    """Average blocks of an image (H, W[, c]), less partial ones at the far edges."""
     reduced = block_reduce(image, (factor, factor, 1)[: image.ndim], np.mean)
     whole = reduced[: len(image) // factor, : image.shape[1] // factor]
     return whole.astype(np.float32)
 
 
 def _remove_speckles(disparity: Array, consistent: Array) -> Array:
-    """Keep the matches that lie on or beside a large smooth patch."""
+    """Mark the consistent matches (H, W) that lie on or beside a large smooth patch."""
     smooth = consistent & (ndimage.morphological_gradient(disparity, size=2) < 2)
     patches, _ = ndimage.label(smooth)
     large = smooth & (np.bincount(patches.ravel()) >= _SMALLEST_PATCH)[patches]
@@ -76,7 +85,10 @@ def _remove_speckles(disparity: Array, consistent: Array) -> Array:
 
 
 def _fill_occlusions(disparity: Array, consistent: Array) -> Array:
-    """Give an unmatched pixel the farther of the nearest matches in its row."""
+    """Give an unmatched pixel the farther of the nearest matches in its row.
+
+    The farther has the lesser disparity. All three arrays have the shape (H, W).
+    """
     width = disparity.shape[1]
     known = np.where(consistent, disparity, np.inf)
     columns = np.arange(width)

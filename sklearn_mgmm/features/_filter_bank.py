@@ -38,7 +38,11 @@ def filter_reach(n_axes: int) -> int:
 
 
 def filter_planes(colors: Array, lightness: Array, valid: Array) -> Iterator[Array]:
-    """Yield the blurred channels of ``colors``, then the filters of ``lightness``."""
+    """Yield the blurred channels of ``colors``, then the filters of ``lightness``.
+
+    ``lightness``, ``valid`` and each plane have the shape of the image, 2-D or 3-D.
+    ``colors`` has a last axis of channels too.
+    """
     # The mask of a scan often fills only a small part of its box.
     (box,) = ndimage.find_objects(valid.astype(np.uint8))
     padding = [(s.start, n - s.stop) for s, n in zip(box, valid.shape, strict=True)]
@@ -67,7 +71,10 @@ def _sigma(scale: float, n_axes: int) -> float:
 
 
 def _hessian_eigenvalues(plane: Array, valid: Array) -> list[Array]:
-    """Return the eigenvalues in falling order. LAPACK is far slower than a formula."""
+    """Return a plane for each eigenvalue of the Hessian, in falling order.
+
+    ``plane`` is 2-D or 3-D. LAPACK is far slower than these formulas.
+    """
     slopes = [masked_derivative(plane, valid, axis) for axis in range(valid.ndim)]
     pairs = combinations_with_replacement(range(valid.ndim), 2)
     entries = [masked_derivative(slopes[i], valid, j) for i, j in pairs]

@@ -18,13 +18,15 @@ _MISMATCH_WIDTH = 1.5
 def estimate_flow(frame: Array, following: Array) -> Array:
     """Return u and v (2, H, W) between two finite, standardised frames (H, W)."""
     flow = tvl1_flow(frame, following)
-    return _sharpen(frame, following, flow)[::-1]
+    return _sharpen(frame, following, flow)[::-1]  # from (down, across) to (u, v)
 
 
 def _sharpen(frame: Array, following: Array, flow: Array) -> Array:
     """Give each pixel on a ramp between two layers the flow of the better layer.
 
     The ramps belong to neither layer, and would bias any affine motion fitted to one.
+
+    The frames are (H, W). ``flow`` and the result are (2, H, W), down and then across.
     """
     grid = np.indices(frame.shape, dtype=np.float32)
 

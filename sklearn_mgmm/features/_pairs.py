@@ -28,9 +28,20 @@ def read_pairs(
     n_planes: int,
     split: Callable[[Any], Pixels],
 ) -> list[Source]:
-    """Validate a list of pairs, whose ``n_planes`` last columns come from ``source``.
+    """Validate a list of pairs, and leave their matching to ``Source.measure``.
 
-    That is ``"auto"`` for ``estimate``, ``"precomputed"`` or the user's function.
+    Parameters
+    ----------
+    X : list of pairs
+        Two images, or an image and its precomputed flow or disparity.
+    source : {"auto", "precomputed"} or callable
+        Where the last columns come from.
+    estimate : callable
+        For ``"auto"``. It gives planes (n_planes, H, W) from two images' pixels.
+    n_planes : int
+        2 for flow, and 1 for disparity.
+    split : callable
+        It gives an image's values and its valid pixels.
     """
     samples = []
     for first, second in check_pairs(X):
@@ -58,7 +69,7 @@ def read_pairs(
 
 
 def measure_flow(first: Pixels, second: Pixels) -> Array:
-    """Give the planes u and v."""
+    """Give the planes u and v, of shape (2, H, W)."""
     frames, valid = _prepare(first, second, lightness)
     return _rounded(estimate_flow(*_standardise(frames, valid)))
 
@@ -66,7 +77,7 @@ def measure_flow(first: Pixels, second: Pixels) -> Array:
 def measure_disparity(
     left: Pixels, right: Pixels, search: tuple[int, int] | None
 ) -> Array:
-    """Give the one plane of disparity."""
+    """Give the one plane of disparity, of shape (1, H, W)."""
     views, valid = _prepare(left, right, _matching_colors)
     # Two cameras seldom have one exposure, so each view is scaled by itself.
     ours, theirs = map(_standardise, views, valid)
@@ -95,7 +106,7 @@ def _is_sequence(X: Any, least_axes: int) -> bool:
 
 
 def _check_field(field: Any, shape: tuple[int, ...], n_planes: int) -> Array:
-    """Return a user's flow or disparity as planes, with NaN where it is masked."""
+    """Return a user's flow or disparity as (n_planes, H, W), with NaN where masked."""
     name, expected = ("flow", (*shape, 2)) if n_planes == 2 else ("disparity", shape)
     field = as_array(field)
     if field.shape != expected:
@@ -113,6 +124,7 @@ def _call(
     valid: Array,
     n_planes: int,
 ) -> Array:
+    """Return the planes (n_planes, H, W) that the user's function gives for a pair."""
     planes = _check_field(function(first, second), valid.shape, n_planes)
     if not np.isfinite(planes[:, valid]).all():
         raise ValueError(
@@ -125,7 +137,10 @@ def _call(
 def _prepare(
     first: Pixels, second: Pixels, convert: Callable[[Array, Array], Array]
 ) -> tuple[Array, Array]:
-    """Stack the converted images, with their holes filled, and their valid pixels."""
+    """Stack the converted images, with their holes filled, and their valid pixels.
+
+    The images have the shape (2, H, W[, c]), and the masks (2, H, W).
+    """
     valid = np.stack([first[1], second[1]])
     if min(valid.shape) < 2:
         raise ValueError(f"Matching needs 2×2 pixels or more; got {valid.shape[1:]}.")
@@ -139,11 +154,13 @@ def _prepare(
 
 
 def _matching_colors(values: Array, valid: Array) -> Array:
+    """Turn values (..., n_channels) into RGB (..., 3), or else lightness (..., 1)."""
     if values.shape[-1] == 3:
         return convert_color(values, valid, "rgb")
     return lightness(values, valid)[..., np.newaxis]
 
 
 def _standardise(image: Array, valid: Array) -> Array:
+    """Give the valid pixels mean 0 and variance 1, over all channels together."""
     known = image[valid].astype(np.float64)
     return ((image - known.mean()) / (known.std() or 1)).astype(np.float32)

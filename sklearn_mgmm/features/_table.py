@@ -34,7 +34,7 @@ def check_texture(texture: Any) -> list[str]:
 def column_names(
     values: Array, *, position: bool, color: str, texture: Sequence[str]
 ) -> list[str]:
-    """Name the planes that :func:`image_planes` gives."""
+    """Name the planes that :func:`image_planes` gives for the same arguments."""
     axes = ["x", "y", "z"][: values.ndim - 1] if position else []
     colors = color_names(values.shape[-1], color)
     bank = filter_names(colors, values.ndim - 1)
@@ -52,7 +52,19 @@ def image_planes(
     texture: Sequence[str],
     smooth: bool,
 ) -> Iterator[Array]:
-    """Yield each column as an array of the image's shape."""
+    """Yield each column as an array of the shape of ``valid``.
+
+    Parameters
+    ----------
+    values : ndarray of shape ([depth,] height, width, n_channels)
+        The image.
+    valid : ndarray of bool, of shape ([depth,] height, width)
+        The pixels that count.
+    data_range : ndarray of shape (2,) or (n_channels, 2), or None
+        Black and white.
+    position, color, texture, smooth
+        As in ``ImageFeatures``, with ``texture`` as a list.
+    """
     if position:
         axes = np.meshgrid(*map(np.arange, valid.shape), indexing="ij", copy=False)
         yield from reversed(axes)
@@ -60,6 +72,7 @@ def image_planes(
     measures: dict[str, Iterable[Array]] = {}
     if texture or smooth:
         gray = lightness(values, valid, data_range, clip=False)
+        # A generator, so the filters are computed only if ``texture`` names them.
         measures["filters"] = filter_planes(colors, gray, valid)
         if uses_blobworld(texture, smooth):
             planes, scale = blobworld(gray, valid)
@@ -87,7 +100,10 @@ def empty_table(n_rows: int, n_columns: int) -> Array:
 
 
 def fill_table(table: Array, planes: Iterable[Array], valid: Array) -> None:
-    """Write the valid pixels of each plane into a column, in raster order."""
+    """Write the valid pixels of each plane into a column, in raster order.
+
+    ``table`` is (n_valid, n_planes), and each plane has the shape of ``valid``.
+    """
     planes = list(planes)
     start = 0
     # Band by band, each row of the table is written while it is in the cache.

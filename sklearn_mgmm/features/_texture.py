@@ -22,8 +22,9 @@ _RUN_PIXELS = 512
 def blobworld(lightness: Array, valid: Array) -> tuple[dict[str, Array], Array]:
     """Measure texture at each pixel's own scale.
 
-    Returns the planes named in ``TEXTURES``, and the scale as an index into
-    ``SCALES``: the first at which the smoothed polarity has settled.
+    Returns the planes named in ``TEXTURES``, and the scale as an index into ``SCALES``:
+    the first at which the smoothed polarity has settled. All have the shape of
+    ``lightness``, which is 2-D or 3-D.
     """
     gradient = np.stack(
         [masked_derivative(lightness, valid, axis) for axis in range(valid.ndim)]
@@ -49,7 +50,10 @@ def blobworld(lightness: Array, valid: Array) -> tuple[dict[str, Array], Array]:
 
 
 def smooth_at_scale(color: Array, valid: Array, scale: Array) -> Array:
-    """Blur the colour of each pixel at the scale that :func:`blobworld` chose."""
+    """Blur the colour of each pixel at the scale that :func:`blobworld` chose.
+
+    ``color`` and the result have the shape (*valid.shape, n_channels).
+    """
     result = color.copy()
     for index in map(int, np.unique(scale[valid])):
         blur = masked_blur(valid, SCALES[index])
@@ -63,7 +67,7 @@ def smooth_at_scale(color: Array, valid: Array, scale: Array) -> Array:
 
 
 def texture_at_scale(gradient: Array, valid: Array, sigma: float) -> dict[str, Array]:
-    """Measure texture in a Gaussian window. The gradient's axis comes first."""
+    """Measure texture in a Gaussian window, from a gradient (n_axes, *valid.shape)."""
     trace, anisotropy, direction = _structure(gradient, masked_blur(valid, sigma))
     return {
         "contrast": 2 * np.sqrt(trace),
@@ -75,7 +79,10 @@ def texture_at_scale(gradient: Array, valid: Array, sigma: float) -> dict[str, A
 def _structure(
     gradient: Array, blur: Callable[[Array], Array]
 ) -> tuple[Array, Array, Array]:
-    """Give the structure tensor's trace, anisotropy and leading eigenvector."""
+    """Give the structure tensor's trace, anisotropy and leading eigenvector.
+
+    ``gradient`` and the eigenvector are (n_axes, *shape), and the other two ``shape``.
+    """
     n_axes, *shape = gradient.shape
     pairs = combinations_with_replacement(range(n_axes), 2)
     tensor = [blur(gradient[i] * gradient[j]).ravel() for i, j in pairs]
@@ -92,6 +99,11 @@ def _structure(
 
 
 def _eigen_2d(*entries: Array) -> tuple[Array, Array, Array, Array]:
+    """Solve n symmetric 2 × 2 matrices, given as their entries yy, yx and xx (n,).
+
+    Return the trace, the two eigenvalues in falling order, and the leading eigenvector
+    (2, n).
+    """
     yy, yx, xx = entries
     trace = yy + xx
     gap = np.hypot(yy - xx, 2 * yx)
@@ -101,6 +113,7 @@ def _eigen_2d(*entries: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def _eigen_3d(*entries: Array) -> tuple[Array, Array, Array, Array]:
+    """Do as ``_eigen_2d`` for the six entries of the upper triangle of 3 × 3."""
     tensors = np.stack(entries, axis=-1)[:, [[0, 1, 2], [1, 3, 4], [2, 4, 5]]]
     values, vectors = np.linalg.eigh(tensors)
     trace = entries[0] + entries[3] + entries[5]
@@ -108,7 +121,10 @@ def _eigen_3d(*entries: Array) -> tuple[Array, Array, Array, Array]:
 
 
 def _polarity(gradient: Array, direction: Array, sigma: float) -> Array:
-    """Measure how far the gradients in a window agree in sign along a direction."""
+    """Measure how far the gradients in a window agree in sign along a direction.
+
+    ``gradient`` and ``direction`` are (n_axes, *shape), and the result is ``shape``.
+    """
     n_axes, *shape = gradient.shape
     radius = int(TRUNCATE * sigma + 0.5)
     # Along a short axis the window would reach only padding.
@@ -147,10 +163,16 @@ def _polarity_of_lines(
     weights: Array,
     result: Array,
 ) -> None:
-    """Sum over each window, since the direction is its centre's: not a convolution."""
+    """Write the polarity of some lines of pixels to ``result`` (n_lines, width).
+
+    ``gradient`` (n_axes, n_padded) is flat. In it, ``corners`` (n_lines,) locates each
+    line's first window, and ``offsets`` the pixels of a window, which have ``weights``.
+    A window is projected on its centre's direction, so this is no convolution.
+    """
     n_axes, n_lines, width = direction.shape
     signed = np.empty(_RUN_PIXELS, dtype=np.float32)
     total = np.empty(_RUN_PIXELS, dtype=np.float32)
+    # In 2-D this zeroes the third term, which keeps a branch out of the inner loop.
     third = np.float32(n_axes == 3)
     for line in range(n_lines):
         for left in range(0, width, _RUN_PIXELS):

@@ -50,7 +50,10 @@ def tvl1_flow(frame: Array, following: Array) -> Array:
 
 
 def resample(plane: Array, places: Array) -> Array:
-    """Interpolate cubically at places (2, height, width), clipped to the plane."""
+    """Interpolate cubically at places (2, height, width), clipped to the plane.
+
+    The result has the shape (height, width). ``places`` holds rows, then columns.
+    """
     out = np.empty(places.shape[1:], np.float32)
     padded = np.pad(plane, 2, "edge")
     _interpolate(readonly(padded, np.float32), readonly(places, np.float32), out)
@@ -58,10 +61,12 @@ def resample(plane: Array, places: Array) -> Array:
 
 
 def _detail(plane: Array) -> Array:
+    """Take most of its blur off a plane (H, W), which leaves the texture."""
     return plane - _BLUR_SHARE * ndimage.gaussian_filter(plane, _BLUR_WIDTH)
 
 
 def _halve(plane: Array) -> Array:
+    """Blur a plane (H, W), and keep every other row and column."""
     for axis in 0, 1:
         plane = ndimage.correlate1d(
             plane, [1 / 8, 3 / 8, 3 / 8, 1 / 8], axis, origin=-1
@@ -110,6 +115,9 @@ def _solve(
 
     ``dual[c, axis]`` belongs to the differences of ``flow[c]`` along an axis. It has a
     first row and column of zeros, for the divergence at the frame.
+
+    ``flow`` and ``slopes`` are (2, H, W), ``residual`` is (H, W), and ``dual`` is
+    (2, 2, H + 1, W + 1).
     """
     height, width = residual.shape
     theta = np.float32(_TIGHTNESS)

@@ -108,16 +108,15 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
         if len(rows) < _N_TREES:
             raise ValueError(f"X needs {_N_TREES} rows, but has n_samples={len(rows)}.")
         rng = np.random.default_rng(draw_seed(self.random_state))
-        sample = rows[
-            rng.choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False)
-        ]
+        n_sampled = min(len(rows), _SAMPLE_ROWS)
+        sample = rows[rng.choice(len(rows), n_sampled, replace=False)]
         low = np.fmin.reduce(sample)
         extent = column_extent(low, np.fmax.reduce(sample), MAX_COLUMNS)
         self.center_, scale, _ = describe_columns(sample, np.nan_to_num(extent))
-        # A row that leaves a constant is odd. A column with no values says nothing.
-        self.scale_ = np.where(
-            scale > 0, scale, 1e-6 * np.maximum(abs(self.center_), 1)
-        )
+        # A constant column gets a tiny scale, so that any other value there is odd.
+        tiny_scale = 1e-6 * np.maximum(abs(self.center_), 1)
+        self.scale_ = np.where(scale > 0, scale, tiny_scale)
+        # A column with no values gets an infinite one, and so has no say.
         self.scale_[np.isnan(low)] = np.inf
 
         Z = self._standardize(sample)
@@ -129,9 +128,8 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
                 member.score_samples(Z[folds == fold], self.n_jobs)
                 for fold, member in enumerate(members)
             ]
-            self.offset_ = _fence(
-                np.concatenate(held_out), members[0].tree.n_features_in_
-            )
+            n_dimensions = members[0].tree.n_features_in_
+            self.offset_ = _fence(np.concatenate(held_out), n_dimensions)
         else:
             self.offset_ = float(
                 np.quantile(self._scores(rows), float(self.contamination))
@@ -192,12 +190,16 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
         return tags
 
     def _standardize(self, rows: Array) -> Array:
-        """Compress the tails too, so that one wild value cannot swamp a tree."""
+        """Centre and scale rows (n_rows, n_features), and compress their tails.
+
+        One wild value then cannot swamp a tree.
+        """
         with np.errstate(over="ignore"):
             Z = (rows - self.center_) / (_LINEAR_RANGE * self.scale_)
         return _LINEAR_RANGE * np.arcsinh(Z.clip(-1e300, 1e300, out=Z), out=Z)
 
     def _scores(self, rows: Array) -> Array:
+        """Return the mean over the trees of each row's score, of shape (n_rows,)."""
         members = [Member(**member) for member in self._members]
         scores = np.zeros(len(rows))
         for block in blocks(len(rows), BLOCK_VALUES // rows.shape[1]):
@@ -208,13 +210,15 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
 
 
 def _fence(scores: Array, n_dimensions: int) -> float:
-    """Extrapolate from the bulk of the scores, as if they were a Gaussian's."""
+    """Return the score below which a row is an outlier, from held-out scores (n,).
+
+    It is extrapolated from their quartiles, as if they were a Gaussian's log-densities.
+    """
     low, median, high = np.quantile(scores, [0.25, 0.5, 0.75])
     near, middle, far, fence = chi2.ppf(
         [0.25, 0.5, 0.75, 1 - _FALSE_ALARMS], n_dimensions
     )
     # A Gaussian's log-density is minus half a χ² variable. Ties may spread less.
     stretch = max((high - low) / (far - near), 1 / 2)
-    return float(
-        max(median - stretch * (fence - middle), np.quantile(scores, _FALSE_ALARMS))
-    )
+    extrapolated = median - stretch * (fence - middle)
+    return float(max(extrapolated, np.quantile(scores, _FALSE_ALARMS)))

@@ -30,12 +30,15 @@ class Member(NamedTuple):
     tree: MGMMTree
 
     def score_samples(self, Z: Array, n_jobs: int | None) -> Array:
-        """Return the mean log-density under the cuts at 1, 2, 4, … leaves."""
+        """Return the mean log-density under the cuts at 1, 2, 4, … leaves.
+
+        Z (n_rows, n_features) is standardised, and the result has the shape (n_rows,).
+        """
         if self.subspace is not None:
             Z = Subspace(**self.subspace).transform(Z) / self.scale
         # A gap counts as a value that is as far from its mean as most are.
         scores = -np.isnan(Z).sum(axis=1) / 2
-        if scores.any():
+        if scores.any():  # There are gaps.
             Z = self.tree.impute(Z)
         tree = self.tree.tree_
         levels = [*doubling_cuts(tree), tree.leaves]
@@ -48,7 +51,7 @@ class Member(NamedTuple):
 
 
 def fit_member(Z: Array, rng: np.random.Generator) -> Member:
-    """Grow a quick, unrefined tree on some standardised rows."""
+    """Grow a quick, unrefined tree on standardised rows (n_rows, n_features)."""
     seed = int(rng.integers(2**31))
     Z = np.where(np.isnan(Z).all(axis=0), 0, Z)
     fields = None
@@ -70,4 +73,5 @@ def fit_member(Z: Array, rng: np.random.Generator) -> Member:
         random_state=seed,
     )
     # The tree would take equal rows for copies, and would ignore a constant column.
-    return Member(fields, scale, tree.fit(Z + rng.normal(0, 1e-6, Z.shape)))
+    jittered = Z + rng.normal(0, 1e-6, Z.shape)
+    return Member(subspace=fields, scale=scale, tree=tree.fit(jittered))

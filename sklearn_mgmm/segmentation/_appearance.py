@@ -126,21 +126,22 @@ def _salience(lightness: Array, gradient: Array, chroma_gradient: Array) -> Arra
 
 
 def _log_lightness(lightness: Array) -> Array:
-    """In the logarithm, a surface varies as much in shadow as in light."""
+    """Return the logarithm, in which a surface varies as much in shadow as in light."""
     return _LIGHTNESS_UNIT * np.log(np.maximum(lightness, 0) + _BLACK)
 
 
 def _pool(planes: list[Array], width: float) -> Array:
-    """Blur planes, and return them at half their resolution."""
+    """Blur n planes (H, W), and return them at half resolution: (n, H / 2, W / 2)."""
     return _blur(halved(planes), width / 2)
 
 
 def _blur(planes: Array, width: float) -> Array:
+    """Blur planes (..., H, W) by a Gaussian whose standard deviation is ``width``."""
     return gaussian_filter(planes, width, mode="nearest", truncate=3, axes=(-2, -1))
 
 
 def _gradients(planes: Array) -> tuple[Array, Array]:
-    """Take central differences down and across, even of a single row."""
+    """Take central differences (c, H, W) down and across, even of a single row."""
     padded = np.pad(planes, [(0, 0), (1, 1), (1, 1)], mode="edge")
     padded /= 2
     return (

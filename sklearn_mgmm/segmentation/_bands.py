@@ -28,6 +28,8 @@ def bands_to_colors(values: Array, valid: Array, data_range: Range | None) -> Ar
     """Turn bands (H, W, n_bands) into the likes of Lab, which is 0 where invalid.
 
     The first principal component stands for lightness, from 0 to 100.
+
+    ``valid`` is (H, W). The result is (H, W, c), with c at most ``_N_COLORS``.
     """
     sample = _subsample(values)
     known = _subsample(valid)
@@ -56,6 +58,8 @@ def reduce_features(features: ArrayLike | None, valid: Array) -> Array:
 
     A feature counts as far as neighbouring cells agree on it, so that constant and
     random ones leave no plane at all. ``valid`` is the mask of the image.
+
+    The result is (n_planes, h', w'), on a grid that may be coarser than the features'.
     """
     nothing = np.empty((0, 1, 1))
     if features is None:
@@ -82,6 +86,7 @@ def reduce_features(features: ArrayLike | None, valid: Array) -> Array:
 
 
 def _check_features(features: ArrayLike, image_shape: tuple[int, ...]) -> Array:
+    """Return the user's features with the shape (h, w, n_features), or refuse them."""
     array = np.asanyarray(features)
     if array.dtype.kind not in "biuf" or array.ndim not in (2, 3) or not array.size:
         raise ValueError(
@@ -92,25 +97,32 @@ def _check_features(features: ArrayLike, image_shape: tuple[int, ...]) -> Array:
 
 
 def _subsample(array: Array) -> Array:
-    """Keep about as many cells as the appearance features have."""
+    """Thin out an array (H, W, ...) to about the size of the appearance features."""
     step = max(round(2 * sqrt(array.shape[0] * array.shape[1] / WORKING_AREA)), 1)
     return array[::step, ::step]
 
 
 def _ranges(values: Array, valid: Array) -> Array:
+    """Return the black and the white (2, n_bands) of bands (H, W, n_bands)."""
     bands = np.moveaxis(values[..., None], 2, 0)
     return np.array([stretched_range(band, valid) for band in bands]).T
 
 
 def _to_unit(values: Array, valid: Array, ranges: Array) -> Array:
-    """Map each band's range to 0 to 1, and bring outliers close to that."""
+    """Map each band's range to 0 to 1, and bring outliers close to that.
+
+    ``values`` and the result are (H, W, n_bands), and ``ranges`` is (2, n_bands).
+    """
     low, high = ranges
     unit = (np.where(valid[..., None], values, low) - low) / (high - low)
     return unit.clip(-_OVERSHOOT, 1 + _OVERSHOOT)
 
 
 def _autocorrelation(values: Array, valid: Array) -> tuple[Array, int]:
-    """Return each band's correlation between neighbours, and the number of pairs."""
+    """Return each band's correlation between neighbours, and the number of pairs.
+
+    ``values`` has the shape (H, W, n_bands), and the correlations (n_bands,).
+    """
     down = valid[1:] & valid[:-1]
     across = valid[:, 1:] & valid[:, :-1]
     steps = np.vstack([np.diff(values, axis=0)[down], np.diff(values, axis=1)[across]])
@@ -121,7 +133,10 @@ def _autocorrelation(values: Array, valid: Array) -> tuple[Array, int]:
 
 
 def _projection(rows: Array, weights: Array, n_components: int) -> Array:
-    """Return the projection of rows onto the leading axes of the weighted columns."""
+    """Return the map (n_bands, n_kept) onto the leading axes of the weighted bands.
+
+    ``rows`` has the shape (n_rows, n_bands), and ``weights`` (n_bands,).
+    """
     centered = (rows - rows.mean(axis=0)) * weights
     _, axes = principal_axes(centered.T @ centered)
     return weights[:, None] * axes[:, :n_components]

@@ -104,6 +104,7 @@ def _adapt_lazily(shared: Any, tiles: Tiles, image: Any, margin: int) -> Any:
 def _label_block(
     values: Array, shared: _Shared, adapted: Any, margin: int, dtype: Any, block_id: Any
 ) -> Array:
+    """Label a block (..., n_channels), and return its core with a last axis of 1."""
     steps, tiles = shared
     model = steps[-1] if adapted is None else adapted
     block = tiles.block(values, block_id, margin)
@@ -125,12 +126,13 @@ def _block_table(features: ImageFeatures, block: Block) -> tuple[Array, Array]:
 def _patch_ranks(
     shape: tuple[int, ...], origin: list[int], whole: tuple[int, ...]
 ) -> Array:
-    """Give each pixel of a block the rank of its patch in the whole image."""
+    """Return, with a block's ``shape``, the rank of each pixel's patch in the image."""
     places = [first + np.arange(n) for first, n in zip(origin, shape, strict=True)]
     return patch_ranks(np.ix_(*places), whole)
 
 
 def _lowest(ranks: Array) -> Array:
+    """Return the indices of about ``_SAMPLE_PIXELS`` of the lowest ranks (n,)."""
     if len(ranks) <= _SAMPLE_PIXELS:
         return np.arange(len(ranks))
     return np.flatnonzero(ranks <= np.partition(ranks, _SAMPLE_PIXELS)[_SAMPLE_PIXELS])
@@ -139,6 +141,7 @@ def _lowest(ranks: Array) -> Array:
 def _sample_block(
     values: Array, shared: _Shared, margin: int, index: tuple[int, ...]
 ) -> _RankedRows:
+    """Return the rows of lowest rank in the core of a block (..., n_channels)."""
     (features, *_), tiles = shared
     block = tiles.block(values, index, margin)
     table, valid = _block_table(features, block)
@@ -164,6 +167,7 @@ def _adapt(shared: _Shared, sample: _RankedRows) -> Any:
 
 
 def _model_rows(steps: list[Any], table: Array, names: Any = None) -> Any:
+    """Pass plain rows (n_rows, n_columns) through the steps before the model."""
     rows = as_output(steps[0], table, names or steps[0].feature_names_out_)
     for step in steps[1:-1]:
         rows = step.transform(rows)

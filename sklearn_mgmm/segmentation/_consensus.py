@@ -92,13 +92,25 @@ _FEATURE_ALLOWANCE = 2.3
 def build_hierarchy(
     colors: Array, valid: Array, features: Array, seed: int, n_jobs: int | None
 ) -> RegionHierarchy:
-    """Build the hierarchy of colours (H, W, c), which are overwritten.
+    """Find the superpixels of an image, and the order in which they merge.
 
-    ``features`` are planes of any resolution, and there may be none.
+    Parameters
+    ----------
+    colors : ndarray of shape (H, W, c)
+        Lab or the like, and 0 where invalid. It is overwritten.
+    valid : ndarray of bool, of shape (H, W)
+        The pixels to segment.
+    features : ndarray of shape (n_planes, h, w)
+        The user's, at any resolution. There may be no planes.
+    seed : int
+        Seeds the trees.
+    n_jobs : int or None
+        The number of threads.
     """
     if not valid.any():
         empty = np.full(valid.shape, -1, np.int32)
-        return RegionHierarchy(empty, np.empty((0, 2), np.intp), np.empty(0))
+        no_merges = np.empty((0, 2), np.intp)
+        return RegionHierarchy(pieces=empty, merges=no_merges, scales=np.empty(0))
     maps, graphs, weights = _build_graphs(colors, valid, features, seed, n_jobs)
     superpixels = maps[0]
     graph = graphs[0]
@@ -107,7 +119,9 @@ def build_hierarchy(
     scales = np.exp(levels - _default_level(graph, levels))
     superpixels[~valid] = -1
     appearances = np.hstack([graph.means, _FEATURE_UNIT * graph.features])
-    return RegionHierarchy(superpixels, merges, scales, appearances)
+    return RegionHierarchy(
+        pieces=superpixels, merges=merges, scales=scales, appearances=appearances
+    )
 
 
 def _build_graphs(
@@ -115,7 +129,8 @@ def _build_graphs(
 ) -> tuple[list[Array], list[RegionGraph], CostWeights]:
     """Return each tree's superpixels, their graphs, and the weights to merge them by.
 
-    The first tree's are at full resolution.
+    The first tree's superpixels are (H, W), and the others have half the resolution of
+    the working copy. The arguments are as for ``build_hierarchy``.
     """
     normalize(colors, valid)
     planes, seen = working_copy(colors, valid)
@@ -143,11 +158,8 @@ def _build_graphs(
     variances = measures.variances.copy()
     variances[: len(measures.colors)] *= _FLAT_VARIANCE**flatness
     graphs = [graph._replace(variances=variances) for graph in graphs]
-    return (
-        maps,
-        graphs,
-        _WEIGHTS._replace(speck=_WEIGHTS.speck + _FLAT_SPECK * flatness),
-    )
+    weights = _WEIGHTS._replace(speck=_WEIGHTS.speck + _FLAT_SPECK * flatness)
+    return maps, graphs, weights
 
 
 def _flatness(graph: RegionGraph) -> float:
@@ -166,7 +178,10 @@ def _flatness(graph: RegionGraph) -> float:
 def _describe(
     measures: Measures, features: Array, area: float, superpixels: Array
 ) -> RegionGraph:
-    """Sum the measures over superpixels and borders, in an image of the given area."""
+    """Sum the measures over superpixels and borders, in an image of the given area.
+
+    ``features`` (n_planes, h, w) and the map ``superpixels`` may differ in resolution.
+    """
     borders = find_borders(superpixels)
     edges = measures.edges
     colors = measures.colors
@@ -195,6 +210,8 @@ def _merge_by_consensus(
 
     Greedy merging turns on close calls, which the average of several runs evens out.
     ``matches`` name, in each later graph, the counterparts of the first's superpixels.
+
+    The results are as for ``merge_superpixels``.
     """
     # The user's features judge whole regions best, so they wait for the last run.
     first = graphs[0]
@@ -210,6 +227,7 @@ def _merge_by_consensus(
     levels = np.array(list(map(levels_between, graphs, counterparts)))
     levels = np.minimum(levels, levels[0] + _MOST_EXCESS)
     consensus = np.nanmean(np.exp(levels / _SOFTNESS), axis=0)
+    # As one more cue, the consensus adds its level to each cost, which is then halved.
     merges, sums = merge_superpixels(
         first._replace(cues=np.column_stack([first.cues, consensus])),
         weights,
@@ -219,7 +237,7 @@ def _merge_by_consensus(
 
 
 def _default_level(graph: RegionGraph, levels: Array) -> float:
-    """Return the level of the cut at ``scale=1``."""
+    """Return the level of the cut at ``scale=1``, given all the levels (n_merges,)."""
     if not len(levels):
         return 0.0
     whole = from_statistics(graph.statistics.sum(axis=0, keepdims=True), 0.0)

@@ -22,7 +22,7 @@ class Borders(NamedTuple):
     normals: Array  # (2, n_sides), unit steps from the first of the pair to the second
 
     def lengths(self) -> Array:
-        """Count the sides of each border."""
+        """Count the sides (n_borders,) of each border."""
         return np.bincount(self.border, minlength=len(self.pairs)).astype(float)
 
     def means(self, planes: Array, reach: float = 0.0) -> Array:
@@ -37,20 +37,21 @@ class Borders(NamedTuple):
         return self._average(flat.take(rows * shape[1] + columns, axis=1))
 
     def straightness(self) -> Array:
-        """Divide each border's extent, from end to end, by its length."""
+        """Return each border's extent from end to end over its length, (n_borders,)."""
         return np.hypot(*self._average(self.normals))
 
     def _average(self, rows: Array) -> Array:
+        """Average values (n, n_sides) along each border, which gives (n, n_borders)."""
         sums = [np.bincount(self.border, row, len(self.pairs)) for row in rows]
         return np.array(sums) / self.lengths()
 
 
 def find_borders(superpixels: Array) -> Borders:
-    """Find where superpixels touch. Pixels labelled -1 touch nothing."""
+    """Find where superpixels (H, W) touch. Pixels labelled -1 touch nothing."""
     flat = superpixels.ravel()
     width = superpixels.shape[1]
     across = np.flatnonzero(flat[:-1] != flat[1:])
-    across = across[across % width < width - 1]
+    across = across[across % width < width - 1]  # not from a row's end to the next row
     down = np.flatnonzero(flat[:-width] != flat[width:])
     pixels = np.hstack([[across, across + 1], [down, down + width]])
     pixels = pixels[:, (flat[pixels] >= 0).all(axis=0)]
@@ -61,13 +62,19 @@ def find_borders(superpixels: Array) -> Borders:
     pairs = np.column_stack(np.divmod(keys, n_superpixels))
     first, second = np.stack(np.divmod(pixels, width), axis=1)
     middles = (first + second + 1) / 2
-    return Borders(superpixels.shape, pairs, border, middles, second - first)
+    return Borders(
+        shape=superpixels.shape,
+        pairs=pairs,
+        border=border,
+        middles=middles,
+        normals=second - first,
+    )
 
 
 def superpixel_statistics(superpixels: Array, planes: Array) -> Array:
-    """Return each superpixel's sufficient statistics of planes at any resolution.
+    """Return the statistics (n_superpixels, d + 1, d + 1) of planes (d, h, w).
 
-    The counts are shares of the image.
+    The planes may have any resolution. The counts are shares of the image.
     """
     labels = resize_labels(superpixels, planes.shape[1:]).ravel() + 1
     seen = statistics_by_label(planes.reshape(len(planes), -1).T, labels)
@@ -88,7 +95,8 @@ def superpixel_means(superpixels: Array, planes: Array) -> Array:
 def best_matches(superpixels: Array, others: Array) -> Array:
     """Name for each superpixel the one of another map that covers most of it.
 
-    The maps may differ in resolution. The name is -1 where there is none.
+    The maps (H, W) and (h, w) may differ in resolution. The result has the shape
+    (n_superpixels,), and is -1 where there is none.
     """
     n_rows = int(superpixels.max()) + 2
     n_columns = int(others.max()) + 2

@@ -102,6 +102,7 @@ class RegionHierarchy:
             check_scalar(n_regions, "n_regions", Integral, min_val=1)
             n_merges = max(n_superpixels - int(n_regions), 0)
         regions = regions_after(self.merges[:n_merges], n_superpixels)
+        # A masked pixel's -1 picks the entry that is appended.
         return (np.append(regions, -1) + start_label)[self.pieces]
 
     def boundary_strength(self) -> Array:
@@ -122,6 +123,7 @@ class RegionHierarchy:
         return strength
 
     def _joining_scales(self, pairs: Array) -> Array:
+        """Return the scale (n_pairs,) at which superpixels (n_pairs, 2) are joined."""
         n_superpixels = int(self.pieces.max()) + 1
         return joining_levels(self.merges, self.scales, pairs, n_superpixels)
 

@@ -55,7 +55,11 @@ def _region_cost(
     losses: tuple[float, float],
     weights: CostWeights,
 ) -> float:
-    """Return the terms of a merge's cost that do not depend on the border."""
+    """Return the terms of a merge's cost that do not depend on the border.
+
+    ``sums`` (n_superpixels, n_features) holds the totals of the user's features.
+    ``losses`` holds the ``merge_cost`` in all of the appearance, and in the colours.
+    """
     first = statistics[a, 0, 0]
     second = statistics[b, 0, 0]
     distance = 0.0
@@ -81,12 +85,16 @@ def _join_borders(
 
     The borders of ``kept`` are turned to (kept, neighbour). ``slots`` holds the one
     with each neighbour, and must be -1 at the start.
+
+    ``pairs`` (n_borders, 2), ``borders`` and ``costs`` have a row for each border. A
+    border that goes is overwritten by the last, and the new number is returned.
     """
     e = 0
     n_borders = len(pairs)
     while e < n_borders:
         a = pairs[e, 0]
         b = pairs[e, 1]
+        # Unlike ``or``, | makes one branch of this, and nearly every border fails it.
         if (a == kept) | (a == gone) | (b == kept) | (b == gone):
             other = b if (a == kept) | (a == gone) else a
             inside = (other == kept) | (other == gone)
@@ -120,7 +128,10 @@ def _merge(
     merges: Array,
     levels: Array,
 ) -> int:
-    """Merge in place. A row of ``borders`` is a length, and then each cue's total."""
+    """Merge in place, fill ``merges`` and ``levels``, and return the number of merges.
+
+    ``borders`` (n_borders, 1 + n_cues) holds a length, and then each cue's total.
+    """
     n_nodes = len(statistics)
     n_borders = len(pairs)
     work = np.empty(statistics.shape[1:])
@@ -153,7 +164,7 @@ def _merge(
                 for j in range(len(cue_weights)):
                     cost += cue_weights[j] * np.log(borders[e, j + 1] / borders[e, 0])
                 costs[e] = cost
-                slots[b] = -1
+                slots[b] = -1  # as the next ``_join_borders`` needs
             if costs[e] < least:
                 cheapest = e
                 least = costs[e]
@@ -211,13 +222,17 @@ def merge_superpixels(
 
 
 def _parents(merges: Array, n_superpixels: int) -> Array:
+    """Return the superpixel (n_superpixels,) that absorbed each, or else itself."""
     parents = np.arange(n_superpixels)
     parents[merges[:, 1]] = merges[:, 0]
     return parents
 
 
 def regions_after(merges: Array, n_superpixels: int) -> Array:
-    """Give each superpixel its region after some merges, in order of appearance."""
+    """Give each superpixel its region after some merges, in order of appearance.
+
+    ``merges`` has the shape (n_merges, 2), and the result (n_superpixels,).
+    """
     roots = _parents(merges, n_superpixels)
     while (roots != roots[roots]).any():
         roots = roots[roots]
@@ -229,7 +244,21 @@ def joining_levels(
 ) -> Array:
     """Return the level at which each pair of superpixels first shares a region.
 
-    That is -inf for a superpixel and itself, and inf for superpixels that never do.
+    Parameters
+    ----------
+    merges : ndarray of shape (n_merges, 2)
+        From ``merge_superpixels``.
+    levels : ndarray of shape (n_merges,)
+        The level of each merge.
+    pairs : ndarray of shape (n_pairs, 2)
+        Any two superpixels.
+    n_superpixels : int
+        Their number.
+
+    Returns
+    -------
+    joined : ndarray of shape (n_pairs,)
+        It is -inf for a superpixel and itself, and inf for two that never join.
     """
     parents = _parents(merges, n_superpixels)
     ends = np.full(n_superpixels, len(merges))

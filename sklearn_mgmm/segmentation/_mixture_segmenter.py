@@ -206,9 +206,8 @@ class MixtureSegmenter(Segmenter):
 
     def __sklearn_clone__(self) -> Self:
         copy = super().__sklearn_clone__()
-        if flat_steps(self.model)[
-            -1
-        ].is_frozen:  # A frozen model needs its fitted features.
+        # A frozen model needs its fitted features.
+        if flat_steps(self.model)[-1].is_frozen:
             copy.features = deepcopy(self.features)
         return copy
 
@@ -271,7 +270,7 @@ class MixtureSegmenter(Segmenter):
 
 
 def _renumber(labels: Array) -> Array:
-    """Number the labels that occur from 0, in order. ``np.unique`` takes far longer."""
+    """Number the labels (n,) that occur from 0, in order. ``np.unique`` is slower."""
     labels = (labels - labels.min()).astype(np.intp, copy=False)
     occurs = np.bincount(labels) > 0
     return (occurs.cumsum() - 1)[labels]
@@ -331,6 +330,7 @@ def _seed_maps(seeds: Any, n_images: int) -> list[Any]:
 
 
 def _seed_rows(seeds: Any, valid: Array) -> Array:
+    """Turn a map of seeds, or None, into a seed (n_valid,) for each valid pixel."""
     if seeds is None:
         return np.full(np.count_nonzero(valid), -1)
     return check_seeds(seeds, valid)[valid]

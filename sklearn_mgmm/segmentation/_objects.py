@@ -89,7 +89,10 @@ def _check_mask(mask: ArrayLike) -> Array:
 
 
 def _split_clump(height: Array, clump: Array) -> Array:
-    """Number the parts of one connected clump, from 1."""
+    """Number the parts of one connected clump, from 1.
+
+    The mask ``clump``, its ``height`` and the result have the shape of its box.
+    """
     # Unlike h_maxima, this joins two peaks of equal height.
     flattened = morphology.reconstruction(height - _LEAST_PROMINENCE, height)
     peaks = measure.label(morphology.local_maxima(flattened) & clump)

@@ -42,7 +42,10 @@ class WalkGraph(NamedTuple):
 
 
 def walk_graph(superpixels: Array, borders: Borders, scales: Array) -> WalkGraph:
-    """Link superpixels by their borders, which vanish at ``scales``."""
+    """Link superpixels (H, W) by their borders, which vanish at ``scales``.
+
+    ``scales`` has the shape (n_borders,).
+    """
     labels = superpixels.ravel() + 1
     side = np.sqrt(superpixels.size)
     sizes = np.bincount(labels)[1:]
@@ -50,13 +53,34 @@ def walk_graph(superpixels: Array, borders: Borders, scales: Array) -> WalkGraph
     lengths = borders.lengths() * np.sqrt(WORKING_AREA) / side
     conductances = lengths / (_LEAST_SCALE + scales)
     links = sparse.csr_matrix((conductances, borders.pairs.T), (len(sizes),) * 2)
-    return WalkGraph(links + links.T, sizes / sizes.sum(), (sums / sizes).T / side)
+    return WalkGraph(
+        links=links + links.T,
+        shares=sizes / sizes.sum(),
+        centers=(sums / sizes).T / side,
+    )
 
 
 def spread_seeds(
     superpixels: Array, graph: WalkGraph, appearances: Array | None, seeds: Array
 ) -> Array:
-    """Give each pixel the label that a random walk from it is likeliest to reach."""
+    """Give each pixel the label that a random walk from it is likeliest to reach.
+
+    Parameters
+    ----------
+    superpixels : ndarray of shape (H, W)
+        Numbered from 0, and -1 where the image is masked.
+    graph : WalkGraph
+        Their links.
+    appearances : ndarray of shape (n_superpixels, n_columns), or None
+        With None, the walk follows the borders alone.
+    seeds : ndarray of shape (H, W)
+        A label from 0 where it is known, and -1 elsewhere.
+
+    Returns
+    -------
+    labels : ndarray of shape (H, W)
+        Those of the seeds, and -1 where the image is masked.
+    """
     marked = np.flatnonzero(seeds >= 0)
     names, labels = number_seeds(seeds.flat[marked])
     counts = np.zeros((len(graph.shares), len(names)))
@@ -72,7 +96,8 @@ def spread_seeds(
         ties += _RESEMBLANCE * graph.shares[:, None] * resemblance
     winners = _walk(graph.links, ties)
 
-    # Resemblance also claims look-alikes that hold no seed. Those walk again without.
+    # Resemblance may give a label to a region that holds none of its seeds. Such
+    # regions are labelled again, by their borders alone.
     held = _joined_to_seeds(graph.links, winners, counts)
     if not held.all():
         loose = graph.links[~held]
@@ -90,7 +115,11 @@ def spread_seeds(
 
 
 def _walk(links: sparse.csr_matrix, ties: Array) -> Array:
-    """Return the column of ``ties`` where most walks from each node end, or else -1."""
+    """Return the label (n_nodes,) at which most walks from each node end, or else -1.
+
+    ``links`` (n_nodes, n_nodes) holds the conductances between nodes, and ``ties``
+    (n_nodes, n_labels) those from each node to each label.
+    """
     totals = links @ np.ones(len(ties)) + ties.sum(axis=1)
     system = sparse.diags(totals + _LEAK * (1 + totals)) - links
     chances = splu(system.tocsc()).solve(ties)
@@ -98,7 +127,11 @@ def _walk(links: sparse.csr_matrix, ties: Array) -> Array:
 
 
 def _joined_to_seeds(links: sparse.csr_matrix, winners: Array, counts: Array) -> Array:
-    """Tell which superpixels lie in a region that holds a seed of its own label."""
+    """Tell which superpixels lie in a region that holds a seed of its own label.
+
+    ``winners``, the labels, and the result are (n_superpixels,). ``counts``
+    (n_superpixels, n_labels) counts the seeds.
+    """
     inner = links.tocoo(copy=True)
     inner.data *= winners[inner.row] == winners[inner.col]
     inner.eliminate_zeros()
@@ -107,7 +140,10 @@ def _joined_to_seeds(links: sparse.csr_matrix, winners: Array, counts: Array) ->
 
 
 def _resemblance(appearances: Array, centers: Array, counts: Array) -> Array:
-    """Return each label's share of a heavy-tailed kernel density of its seeds."""
+    """Return each label's share of a heavy-tailed kernel density of its seeds.
+
+    The counts of seeds and the result have the shape (n_superpixels, n_labels).
+    """
     seeded = counts.any(axis=1)
     unlike, far = (
         1 + cdist(points, points[seeded], "sqeuclidean")
@@ -118,7 +154,10 @@ def _resemblance(appearances: Array, centers: Array, counts: Array) -> Array:
 
 
 def _divide(points: Array, seeds: Array) -> Array:
-    """Share a superpixel among its seeds' labels, by distance over count."""
+    """Share a superpixel among its seeds' labels, by distance over count.
+
+    ``points`` (n_pixels, 2) are its pixels. ``seeds`` and the result are (n_pixels,).
+    """
     names, counts = np.unique(seeds[seeds >= 0], return_counts=True)
     distances = [KDTree(points[seeds == name]).query(points)[0] for name in names]
     return names[np.argmin(distances / counts[:, None], axis=0)]

@@ -30,7 +30,24 @@ _LEAST_MARKER = 9
 
 
 def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Array:
-    """Fit a quick tree to position and planes, and label valid pixels from 1."""
+    """Fit a quick tree to position and planes, and label each pixel by its leaf.
+
+    Parameters
+    ----------
+    planes : list of ndarrays of shape (H, W)
+        The other columns, in Lab units.
+    valid : ndarray of bool, of shape (H, W)
+        The pixels to label.
+    n_leaves : int
+        The most leaves.
+    seed : int
+        Seeds the sample and the tree.
+
+    Returns
+    -------
+    leaves : ndarray of shape (H, W)
+        From 1, and 0 where invalid.
+    """
     columns = np.array([*np.indices(valid.shape, np.float32), *planes], np.float32)
     columns = columns.reshape(len(columns), -1)
     pixels = np.flatnonzero(valid)
@@ -70,7 +87,10 @@ def grow_in_original(leaves: Array, colors: Array, valid: Array) -> Array:
 
 
 def _interiors(labels: Array) -> Array:
-    """Set to 0 the pixels beside another label, and so the slivers along edges."""
+    """Set to 0 the pixels of labels (H, W) that are beside another label.
+
+    That removes the slivers along edges.
+    """
     keep = np.ones(labels.shape, bool)
     for plane, kept in [(labels, keep), (labels.T, keep.T)]:
         same = (plane[1:] == plane[:-1]) | (plane[1:] == 0) | (plane[:-1] == 0)
@@ -84,9 +104,22 @@ def grow_superpixels(
 ) -> Array:
     """Grow the connected parts of ``markers`` over the valid pixels, by watershed.
 
-    ``colors`` has shape (H, W, c), and ``zoom`` is the pixels to a working pixel along
-    an axis. Superpixels are numbered from 0, and invalid pixels are -1, except in gaps
-    of up to two pixels, such as scratches, which superpixels run on through.
+    Parameters
+    ----------
+    markers : ndarray of shape (H, W)
+        Labels from 1, and 0 for none.
+    colors : ndarray of shape (H, W, c)
+        The watershed floods their gradient.
+    valid : ndarray of bool, of shape (H, W)
+        The pixels to cover.
+    zoom : float
+        The pixels to a working pixel along an axis.
+
+    Returns
+    -------
+    superpixels : ndarray of shape (H, W)
+        Numbered from 0. Invalid pixels are -1, except in gaps of up to two pixels, such
+        as scratches, which superpixels run on through.
     """
     passable = valid if valid.all() else minimum_filter(maximum_filter(valid, 3), 3)
     parts = label(markers * passable, connectivity=1)

@@ -48,10 +48,10 @@ def normalize(colors: Array, valid: Array) -> None:
 
 
 def working_copy(colors: Array, valid: Array) -> tuple[Array, Array]:
-    """Resample colours (H, W, c), which are 0 where invalid. Return planes and a mask.
+    """Resample colours (H, W, c), which are 0 where invalid, to the working area.
 
-    Invalid pixels take the nearest valid colour, so that filters see no edge there.
-    The margin mirrors the pixels inside it.
+    Return planes (c, h, w) and a mask (h, w). Invalid pixels take the nearest valid
+    colour, so that filters see no edge there. The margin mirrors the pixels inside it.
     """
     zoom = min(np.sqrt(WORKING_AREA / valid.size), _MAX_SMOOTH_ZOOM)
     method = Image.Resampling.HAMMING
@@ -87,13 +87,13 @@ def resize(
 
 
 def halved(planes: Sequence[Array] | Array) -> Array:
-    """Average planes down to half their resolution."""
+    """Average n planes (H, W) down to (n, H / 2, W / 2), with odd sides rounded up."""
     shape = [(length + 1) // 2 for length in planes[0].shape]
     return resize(planes, shape, Image.Resampling.BOX)
 
 
 def resize_labels(labels: Array, shape: Sequence[int]) -> Array:
-    """Give each pixel of another grid the label under its centre."""
+    """Resample labels to ``shape``: each pixel gets the label under its centre."""
     for axis, length in enumerate(shape):
         centers = (2 * np.arange(length) + 1) * labels.shape[axis] // (2 * length)
         labels = labels.take(centers, axis=axis)

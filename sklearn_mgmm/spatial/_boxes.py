@@ -52,7 +52,11 @@ def _sort_into_boxes(view: Array, order: Array, starts: Array, stops: Array) -> 
 def _widest(
     sums: Array, squares: Array, starts: Array, stops: Array
 ) -> tuple[int, int]:
-    """Return the box and the axis with the most scatter, or -1 if there is none."""
+    """Return the box and the axis with the most scatter, or -1 if there is none.
+
+    ``sums`` and ``squares`` hold a row (n_dimensions,) for each box. Only the first
+    ``len(sums)`` boxes are searched.
+    """
     widest = (-1, -1)
     most = 0.0
     for box in range(len(sums)):
@@ -67,7 +71,10 @@ def _widest(
 
 @routine
 def _partition(values: Array, pixels: Array, cut: float) -> int:
-    """Move the pixels whose values are below ``cut`` to the front, and count them."""
+    """Move the pixels whose values are below ``cut`` to the front, and count them.
+
+    ``pixels`` holds indices into ``values`` (n_pixels,), and is reordered in place.
+    """
     n_below = 0
     for i in range(len(pixels)):
         # Swapping every pixel avoids a branch that the processor could not predict.

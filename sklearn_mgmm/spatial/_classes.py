@@ -26,7 +26,10 @@ _Result = TypeVar("_Result")
 def over_pixels(
     function: Callable[[slice], _Result], shape: tuple[int, ...], n_jobs: int | None
 ) -> list[_Result]:
-    """Work on maps (n_components, n_pixels) in blocks that ignore ``n_jobs``."""
+    """Call a function on blocks of the pixels of maps (n_components, n_pixels).
+
+    The blocks do not depend on ``n_jobs``, so neither does a sum over them.
+    """
     return thread_map(function, blocks(shape[1], max(2**17 // shape[0], 1024)), n_jobs)
 
 
@@ -35,6 +38,7 @@ def most_probable(maps: Array) -> Array:
     best = maps[0].copy()
     labels = np.zeros(len(best), np.intp)
     for k in range(1, len(maps)):
+        # k exceeds every label so far, so this sets it where map k wins, with no mask.
         np.maximum(labels, (maps[k] > best) * k, out=labels)
         np.maximum(best, maps[k], out=best)
     return labels
@@ -72,6 +76,9 @@ def _shrink(means: Array, covariances: Array) -> Array:
 
     A wider class would otherwise take every pixel that mixes two. Where two means
     coincide, the covariances are all that tells the classes apart, so they stay.
+
+    ``means`` is (n_components, n_dimensions), and ``covariances`` and the result are
+    (n_components, n_dimensions, n_dimensions).
     """
     n_dimensions = means.shape[1]
     variances = np.einsum("kii->k", covariances) / n_dimensions
@@ -90,14 +97,29 @@ def _shrink(means: Array, covariances: Array) -> Array:
 def log_density_maps(
     values: Array, classes: Gaussians, noise: Array, n_jobs: int | None
 ) -> Array:
-    """Return each class's log-density at each pixel, (n_components, n_pixels)."""
+    """Return each class's log-density (n_components, n_pixels), as float32.
+
+    Parameters
+    ----------
+    values : ndarray of shape (n_dimensions, n_pixels)
+        The pixels.
+    classes : Gaussians
+        Their weights are ignored.
+    noise : ndarray of shape (n_dimensions,)
+        The variances of the measurement errors that the result is averaged over.
+    n_jobs : int or None
+        The number of threads.
+    """
     maps = np.empty((len(classes.weights), values.shape[1]), np.float32)
     log_densities(values.T, classes, maps, n_jobs, noise)
     return maps
 
 
 def sum_by_owner(maps: Array, owners: Array) -> Array:
-    """Add up the maps (n_components, n_pixels) of the Gaussians of each label."""
+    """Add up the maps (n_components, n_pixels) of the Gaussians of each label.
+
+    ``owners`` (n_components,) holds those labels. The result is (n_labels, n_pixels).
+    """
     sums = np.zeros((owners.max() + 1, maps.shape[1]), maps.dtype)
     for owner, shares in zip(owners, maps, strict=True):
         sums[owner] += shares
@@ -105,7 +127,11 @@ def sum_by_owner(maps: Array, owners: Array) -> Array:
 
 
 def label_proba(log_densities: Array, weights: Array, owners: Array) -> Array:
-    """Return the probabilities (n_labels, n_pixels). The input is overwritten."""
+    """Return the probabilities (n_labels, n_pixels) of the labels.
+
+    ``log_densities`` (n_components, n_pixels) is overwritten. ``weights`` and
+    ``owners`` (n_components,) hold each Gaussian's weight and label.
+    """
     log_densities += np.log(weights)[:, None]
     softmax(log_densities)
     return sum_by_owner(log_densities, owners)

@@ -55,7 +55,7 @@ class SmoothedClassifier(Versioned):
             self._radius = self._graph(np.asarray(X)).radius_for(_N_NEIGHBOURS)
         self.reach_ = reach(self._radius)
 
-        # A marked row is known again by one number.
+        # ``predict`` recognises a marked row by its key, and gives it its own label.
         self._direction = oblique_direction(np.ptp(marked, axis=0) + 1)
         self._keys, first = np.unique(self._key(marked), return_index=True)
         self._marks = indices[first]
@@ -78,6 +78,7 @@ class SmoothedClassifier(Versioned):
         labels = proba.argmax(axis=1)
 
         keys = self._key(rows)
+        # Leaving out the last key keeps every place within bounds.
         places = np.searchsorted(self._keys[:-1], keys)
         is_marked = self._keys[places] == keys
         labels[is_marked] = self._marks[places[is_marked]]
@@ -88,5 +89,8 @@ class SmoothedClassifier(Versioned):
         return build_graph(lattice.cells, lattice, np.ones(self.n_axes))
 
     def _key(self, X: Array) -> Array:
-        """Project the rows. Unlike in BLAS, equal rows give exactly equal results."""
+        """Project rows (n_rows, n_columns) to the keys (n_rows,) that identify them.
+
+        Unlike in BLAS, equal rows give exactly equal results.
+        """
         return (X * self._direction).sum(axis=1)

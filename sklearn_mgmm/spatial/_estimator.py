@@ -640,7 +640,8 @@ n_features_in - n_axes)
         self.coords_ = lattice.columns
         self.n_images_ = lattice.n_images
         self._lattice = lattice._asdict()
-        # From the order of the cells to that of the rows, a map at a time.
+        # From the order of the cells to that of the rows, a map at a time. This also
+        # reorders ``proportions_``, which is a view of ``fit.proportions``.
         for row in self.labels_, *fit.proportions:
             row[lattice.rows] = row.copy()
 
@@ -663,7 +664,9 @@ n_features_in - n_axes)
         memory = None
         if self._lattice is not None:
             memory = FittedPixels(
-                Lattice(**self._lattice), self._prints, self.proportions_.T
+                lattice=Lattice(**self._lattice),
+                fingerprints=self._prints,
+                proportions=self.proportions_.T,
             )
         return Predictor(
             model=self._model(),

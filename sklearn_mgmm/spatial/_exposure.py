@@ -53,9 +53,8 @@ def find_exposure(
     unchanged = Exposure(1.0, np.zeros_like(black))
     if not len(black):
         return unchanged
-    points = values.T[
-        np.argsort(values[0])[scattered_sample(values.shape[1], _N_PIXELS)]
-    ]
+    by_first_value = np.argsort(values[0])
+    points = values.T[by_first_value[scattered_sample(values.shape[1], _N_PIXELS)]]
     # The offset runs along the direction in which the classes differ most, and puts the
     # median pixel somewhere between the first class and the last.
     direction = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][0]
@@ -67,6 +66,7 @@ def find_exposure(
     floor = (places[1] - places[0]) ** 2 / 12 + (noise / 4) ** 2 + 1e-6
 
     def misfits(gain: float, offsets: Array) -> Array:
+        """Return the cost (n_offsets,) of offsets (n_offsets, n_dimensions)."""
         centres = np.concatenate(gain * means[:, None] + offsets)
         squares = cdist(centres, points, "sqeuclidean")
         squares = squares.reshape(len(means), len(offsets), -1)
@@ -95,7 +95,10 @@ def find_exposure(
 
 
 def _refine(exposure: Exposure, points: Array, means: Array) -> Exposure:
-    """Regress the points on their nearest class. With one class, the gain stays."""
+    """Regress the points on their nearest class. With one class, the gain stays.
+
+    ``points`` is (n_pixels, n_dimensions), and ``means`` (n_components, n_dimensions).
+    """
     gain, offset = exposure
     levels = means[cdist(points, gain * means + offset).argmin(axis=1)]
     centred = levels - levels.mean(axis=0)

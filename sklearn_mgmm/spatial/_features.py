@@ -44,7 +44,7 @@ class Projection(NamedTuple):
     noise: Array  # (n_dimensions,), the variance of a measurement
 
     def apply(self, features: Array) -> Array:
-        """Turn features (n_pixels, n_features) into values."""
+        """Turn features (n_pixels, n_features) into values (n_dimensions, n_pixels)."""
         kept = self.rotation[:, : len(self.noise)]
         values = np.empty((len(self.noise), len(features)))
         for rows in self._blocks(features):
@@ -52,7 +52,11 @@ class Projection(NamedTuple):
         return values
 
     def log_density_of_rest(self, features: Array) -> Array:
-        """Return what turns a log-density of the values into one of the features."""
+        """Return what turns a log-density of the values into one of the features.
+
+        That is the log-Jacobian plus the log-density of the outputs that the classes
+        leave out. ``features`` is (n_pixels, n_features), and the result (n_pixels,).
+        """
         rest = self.rotation[:, len(self.noise) :]
         log_jacobian = np.linalg.slogdet(self.rotation)[1] - np.log(self.scale).sum()
         peak = -rest.shape[1] * np.log(2 * np.pi) / 2
@@ -88,6 +92,7 @@ class Projection(NamedTuple):
         return blocks(len(features), 2**16 // features.shape[1] + 1)
 
     def _standardize(self, features: Array) -> Array:
+        """Centre and scale features (n_pixels, n_features) to (n_varying, n_pixels)."""
         standard = features.T[self.columns].astype(np.float64, "C", copy=False)
         with np.errstate(over="ignore"):
             standard -= self.center[self.columns, None]
@@ -98,7 +103,7 @@ class Projection(NamedTuple):
 def standardize(features: Array, survey: Array) -> Projection:
     """Give each column unit variance, leaving gross outliers out of account.
 
-    ``survey`` indexes a sample of the rows.
+    ``features`` is (n_pixels, n_features), and ``survey`` indexes a sample of its rows.
     """
     described = describe_columns(features[survey], feature_extent(features))
     columns = described.varying
@@ -112,7 +117,11 @@ def standardize(features: Array, survey: Array) -> Projection:
 
 
 def fit_projection(features: Array, survey: Array, graph: Graph) -> Projection:
-    """Put the columns on one scale, favour those with classes, and reduce bands."""
+    """Put the columns on one scale, favour those with classes, and reduce bands.
+
+    ``features`` (n_pixels, n_features) are in the order of the graph's cells, and
+    ``survey`` indexes a sample of them.
+    """
     standard = standardize(features, survey)
     if not len(standard.columns):
         return standard
@@ -135,15 +144,18 @@ def fit_projection(features: Array, survey: Array, graph: Graph) -> Projection:
 
 
 def _fisher_ratios(own: Array, around: Array) -> Array:
-    """Return each column's variance between over that within two classes, at best.
+    """Return each column's Fisher ratio (n_varying,), at its best cut into two classes.
 
-    The classes are cut on local means, so a column of mere noise has a low ratio.
+    ``own`` (n_varying, n) holds some pixels, and ``around`` (2 n_axes, n_varying, n)
+    their neighbours. The classes are cut on local means, so a column of mere noise has
+    a low ratio.
     """
     limits = np.quantile(own, [_TAIL, 1 - _TAIL], axis=1)[..., None]
     own = own.clip(*limits)
     local = (own + around.clip(*limits).sum(axis=0)) / (1 + len(around))
     local = np.sort(local - local.mean(axis=1, keepdims=True), axis=1)
     n_below = np.arange(1, local.shape[1])
+    # The variance between two classes, for a cut after each sorted pixel.
     between = local.cumsum(axis=1)[:, :-1] ** 2 / (n_below * n_below[::-1])
     total = np.maximum(own.var(axis=1), local.var(axis=1)) + _LEAST_NOISE
     shares = between.max(axis=1, initial=0) / total
@@ -154,6 +166,9 @@ def _speckle(own: Array, around: Array, exists: Array) -> Array:
     """Bound each column's measurement variance by pixels unlike all their neighbours.
 
     So the speckle of a two-tone scan is noise, whereas a clean drawing is exact.
+
+    ``own`` and ``around`` are as for ``_fisher_ratios``, and ``exists`` (2 n_axes, n)
+    marks the real neighbours. The result has the shape (n_varying,).
     """
     excess = own - own.clip(around.min(axis=0), around.max(axis=0))
     enclosed = exists.all(axis=0)
@@ -161,7 +176,11 @@ def _speckle(own: Array, around: Array, exists: Array) -> Array:
 
 
 def reduce_bands(projection: Projection, values: Array, n_kept: int) -> Projection:
-    """Keep the leading principal components of some values, and whiten the rest."""
+    """Keep the leading principal components of some values, and whiten the rest.
+
+    ``values`` (n_varying, n_pixels) are outputs of ``projection``, which must not yet
+    have a rotation.
+    """
     variances, axes = principal_axes(np.cov(values, bias=True))
     noise = projection.noise @ axes**2
     rest = slice(n_kept, None)
@@ -172,7 +191,10 @@ def reduce_bands(projection: Projection, values: Array, n_kept: int) -> Projecti
 
 
 def feature_extent(features: Array) -> Array:
-    """Return each column's range, or refuse one that no variance can describe."""
+    """Return each column's range, or refuse one that no variance can describe.
+
+    ``features`` has the shape (n_pixels, n_features), and the result (n_features,).
+    """
     low = np.array([column.min() for column in features.T])
     high = np.array([column.max() for column in features.T])
     return column_extent(low, high)

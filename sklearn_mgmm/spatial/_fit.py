@@ -83,6 +83,7 @@ def fit_mean_field(X: Array, graph: Graph, options: Options) -> Fit:
     projection = _features.fit_projection(features, survey, graph)
     values = projection.apply(features)
     fingerprints = fingerprint(values)
+    # A later ``predict`` gets the hot pixels as they were, and must recognise them.
     fingerprints[hot] = fingerprint(projection.apply(hot_features))
     del features
 
@@ -109,8 +110,12 @@ def fit_mean_field(X: Array, graph: Graph, options: Options) -> Fit:
 def fit_seeds(X: Array, graph: Graph, seeds: Array, options: Options) -> Fit:
     """Learn the classes from the marked rows, then infer every pixel.
 
-    ``seeds``, of shape (n_pixels,), holds the index of a row's label, or -1. The other
-    arguments are as for ``fit_mean_field``.
+    Parameters
+    ----------
+    X, graph, options
+        As for ``fit_mean_field``.
+    seeds : ndarray of shape (n_pixels,)
+        The index of each row's label, or -1, in the order of the rows of X.
     """
     lattice = graph.lattice
     seeds = seeds[lattice.rows]
@@ -175,7 +180,7 @@ def _seeded_projection(features: Array, survey: Array) -> Projection:
 
 
 def _remove_fields(values: Array, fields: list[Shading], graph: Graph) -> None:
-    """Correct the values of each image in place."""
+    """Remove each image's shading from values (n_dimensions, n_pixels), in place."""
     for number, field in enumerate(fields):
         if field.coefficients.any():
             pixels = graph.lattice.image(number)
@@ -193,13 +198,16 @@ def _edge_prior(model: Model) -> EdgePrior:
 
 
 def _features_by_cell(X: Array, graph: Graph) -> Array:
-    """Copy the features in order of cell, so that the order of the rows is lost."""
+    """Copy the columns that are not positions, (n_pixels, n_features), by cell."""
     columns = feature_columns(X.shape[1], graph.lattice.columns)
     return X.T[columns].take(graph.lattice.rows, axis=1).T
 
 
 def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
-    """Fit the model of Sfikas et al. as published: MAP-EM from k-means."""
+    """Fit the model of Sfikas et al. as published: MAP-EM from k-means.
+
+    The arguments are as for ``fit_mean_field``.
+    """
     number = options.n_components
     if number is None:
         counted = fit_mean_field(X, graph, options)
@@ -219,7 +227,8 @@ def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
     if n_distinct > 1:
         kmeans = KMeans(min(number, n_distinct), random_state=options.seed)
         labels = kmeans.fit(values.T[survey]).predict(values.T)
-    start = estimate(np.eye(number, dtype=np.float32)[:, labels])
+    one_hot = np.eye(number, dtype=np.float32)[:, labels]
+    start = estimate(one_hot)
     proportions, result = map_em(
         graph,
         start,
@@ -257,7 +266,7 @@ def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
 
 
 def fit_table(X: Array, options: Options) -> Fit:
-    """Fit an ordinary mixture, with the tree, to rows that have no lattice."""
+    """Fit an ordinary mixture, with the tree, to rows (n_rows, n_features)."""
     projection = _features.standardize(X, scattered_sample(len(X), _TABLE_SURVEY_SIZE))
     values = projection.apply(X)
     number = options.n_components

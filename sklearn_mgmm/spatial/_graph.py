@@ -45,12 +45,12 @@ class Graph(NamedTuple):
         return build_graph(self.cells[pixels], self.lattice, self.spacing)
 
     def coordinates(self) -> list[Array]:
-        """Return the places along each axis, from the corner of the pixels' box."""
+        """Return the places (n_pixels,) along each axis, from the corner of the box."""
         places = cell_coordinates(self.cells, self.lattice.strides)
         return [along - along.min() for along in places]
 
     def checkerboard(self) -> Array:
-        """Mark the black pixels. No two of one colour are adjacent."""
+        """Mark the black pixels (n_pixels,). No two of one colour are adjacent."""
         black = np.zeros(len(self.cells), bool)
         for along in cell_coordinates(self.cells, self.lattice.strides):
             black ^= (along & 1).astype(bool)
@@ -66,13 +66,17 @@ class Graph(NamedTuple):
             return 1.0
 
         def excess(radius: float) -> float:
+            # Along one axis, exp(-|n| step / radius) sums to coth(step / radius / 2).
             return np.prod(1 / np.tanh(steps / radius / 2)) - n_neighbours
 
         return brentq(excess, 0.1, n_neighbours * steps.max())
 
 
 def build_graph(cells: Array, lattice: Lattice, spacing: Array) -> Graph:
-    """Link some increasing cells of a lattice."""
+    """Link some increasing cells of a lattice.
+
+    ``cells`` has the shape (n_pixels,), and ``spacing`` (n_axes,).
+    """
     shape = (2 * len(spacing), len(cells))
     neighbours = np.empty(shape, np.uint32)
     neighbours[:] = np.arange(len(cells), dtype=np.uint32)
@@ -81,14 +85,19 @@ def build_graph(cells: Array, lattice: Lattice, spacing: Array) -> Graph:
     for d, stride in enumerate(lattice.strides[:-1]):
         both = slice(2 * d, 2 * d + 2)
         _link(cells, stride, lattice.margin, neighbours[both], gaps[both])
-    return Graph(lattice, cells, spacing, neighbours, gaps)
+    return Graph(
+        lattice=lattice, cells=cells, spacing=spacing, neighbours=neighbours, gaps=gaps
+    )
 
 
 @kernel
 def _link(
     cells: Array, stride: int, reach: int, neighbours: Array, gaps: Array
 ) -> None:
-    """Fill in one axis. The cells increase, so each search resumes where it stopped."""
+    """Fill in the ``neighbours`` and ``gaps`` (2, n_pixels) of one axis.
+
+    The cells increase, so each search resumes where it stopped.
+    """
     resume = np.zeros(reach + 1, np.intp)
     for i in range(len(cells)):
         for gap in range(1, reach + 1):
@@ -111,6 +120,17 @@ class Blur:
     Distance is measured along the axes, and an edge of weight u counts as 1 / u times
     its length, so the blur reaches far inside a region and stops at its border. This
     is the domain transform of Gastal and Oliveira (2011).
+
+    Parameters
+    ----------
+    graph : Graph
+        The pixels.
+    radius : float
+        In steps along the finest axis.
+    u : ndarray of shape (n_axes, n_pixels), or float
+        The weights of the edges.
+    n_jobs : int or None
+        The number of threads.
     """
 
     def __init__(
@@ -127,7 +147,10 @@ class Blur:
         self.total = self.others(np.ones((1, gaps.shape[1]), np.float32))[0]
 
     def others(self, maps: Array, out: Array | None = None) -> Array:
-        """Return the weighted sums, in ``out`` if given, which may be ``maps``."""
+        """Return the weighted sums of maps (n_maps, n_pixels) over the other pixels.
+
+        They go to ``out`` if it is given, which may be ``maps`` itself.
+        """
         result = np.empty_like(maps) if out is None else out
 
         def run(numbers: range) -> None:
@@ -142,7 +165,7 @@ class Blur:
         return result
 
     def mean(self, maps: Array) -> Array:
-        """Return the weighted means, with each pixel itself at weight 1."""
+        """Return the weighted means (n_maps, n_pixels), with a pixel's own weight 1."""
         means = self.others(maps)
         means += maps
         means /= self.total + 1
@@ -153,7 +176,11 @@ class Blur:
 def _blur(
     values: Array, neighbours: Array, decay: Array, scratch: Array, out: Array
 ) -> None:
-    """Run a recursive filter both ways along each axis: any radius costs the same."""
+    """Run a recursive filter both ways along each axis: any radius costs the same.
+
+    ``values`` and ``out`` are (n_pixels,), and ``scratch`` (3, n_pixels). ``decay``
+    (n_axes, n_pixels) is the factor across each edge.
+    """
     n = len(values)
     ahead = scratch[0]
     behind = scratch[1]
@@ -162,7 +189,7 @@ def _blur(
     left = np.float32(0)
     right = np.float32(0)
     for i in range(n):
-        j = np.uintp(n - 1 - i)
+        j = np.uintp(n - 1 - i)  # unsigned, so Numba tests for no negative index
         left = (values[i] + _TINY) + decay[0, i] * left
         ahead[i] = left
         behind[j] = right
@@ -201,7 +228,10 @@ def _add_squared_differences(maps: Array, neighbours: Array, squares: Array) -> 
 
 
 def difference_scale(squares: Array) -> Array:
-    """Estimate β (n_axes,), the squared scale of the differences within regions."""
+    """Estimate β (n_axes,), the squared scale of the differences within regions.
+
+    ``squares`` (n_axes, n_pixels) holds δ².
+    """
     scales = np.full(len(squares), _FLAT)
     for d, values in enumerate(squares):
         # Padding and clipped areas have no noise to measure.
@@ -214,14 +244,29 @@ def difference_scale(squares: Array) -> Array:
 
 
 def edge_weights(squares: Array, scale: Array) -> Array:
-    """Return u, the expected precision of a Student-t difference; 1 where δ is 0."""
+    """Return u, the expected precision of a Student-t difference; 1 where δ is 0.
+
+    ``squares``, δ², and the result are (n_axes, n_pixels). ``scale``, β, is (n_axes,).
+    """
     return 1 / (1 + squares / (EDGE_NU * scale[:, None]).astype(np.float32))
 
 
 def denoise(
     values: Array, graph: Graph, n_jobs: int | None, seen: Array | None = None
 ) -> Array:
-    """Return the blurred values, from the ``seen`` pixels alone if given."""
+    """Return the values blurred over ``GUIDE_RADIUS``, as float32 of the same shape.
+
+    Parameters
+    ----------
+    values : ndarray of shape (n_dimensions, n_pixels)
+        The image.
+    graph : Graph
+        Its pixels.
+    n_jobs : int or None
+        The number of threads.
+    seen : ndarray of bool, of shape (n_pixels,), optional
+        The pixels whose values count. By default all do.
+    """
     maps = np.ascontiguousarray(values, np.float32)
     blur = Blur(graph, GUIDE_RADIUS, 1.0, n_jobs)
     if seen is None:
@@ -233,12 +278,21 @@ def denoise(
 def guide_differences(
     values: Array, graph: Graph, n_jobs: int | None, seen: Array | None = None
 ) -> Array:
-    """Return δ² of the denoised values."""
+    """Return δ² (n_axes, n_pixels) of the denoised values.
+
+    Parameters
+    ----------
+    values, graph, n_jobs, seen
+        As for ``denoise``.
+    """
     return squared_differences(denoise(values, graph, n_jobs, seen), graph)
 
 
 def interior(u: Array, graph: Graph) -> Array:
-    """Return each pixel's least edge weight: near 0 on a border, where classes mix."""
+    """Return each pixel's least edge weight: near 0 on a border, where classes mix.
+
+    ``u`` has the shape (n_axes, n_pixels), and the result (n_pixels,).
+    """
     least = u.min(axis=0)
     for weights, following in zip(u, graph.neighbours[1::2], strict=True):
         np.minimum(least, weights.take(following), out=least)

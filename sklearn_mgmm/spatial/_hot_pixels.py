@@ -27,6 +27,8 @@ def replace_hot_pixels(
     Such a pixel is out of ``bounds``, and fewer than two pixels around it are even
     half as far out. So a spot is kept, and so is a line in any direction.
 
+    ``features`` is (n_pixels, n_features), and ``bounds`` (2, n_features).
+
     Returns
     -------
     hot : ndarray of shape (n_hot,)
@@ -58,7 +60,10 @@ def replace_hot_pixels(
 
 
 def _surround(pixels: Array, graph: Graph) -> tuple[Array, Array]:
-    """Return the box of 3 pixels a side around each, and which of them are others."""
+    """Return the box of 3 pixels a side around each of ``pixels`` (n,), and a mask.
+
+    Both are (3**n_axes, n). The mask leaves out the pixel itself, and repeats.
+    """
     around = pixels[None]
     for d in range(0, len(graph.neighbours), 2):
         around = np.vstack([around, *graph.neighbours[d : d + 2, around]])

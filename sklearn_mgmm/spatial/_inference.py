@@ -139,7 +139,11 @@ def _infer_seeded(
 
 
 def fix_labels(proportions: Array, pixels: Array) -> None:
-    """Give hot pixels their neighbours' class for certain, whatever their values."""
+    """Give hot pixels their neighbours' class for certain, whatever their values.
+
+    ``proportions`` (n_components, n_pixels) is changed in place, at the indices
+    ``pixels``.
+    """
     best = proportions[:, pixels].argmax(axis=0)
     proportions[:, pixels] = np.arange(len(proportions))[:, None] == best
 
@@ -176,7 +180,7 @@ class Posterior:
         self._owners = model.label_indices if owners is None else owners
 
     def labels(self) -> Array:
-        """Return the index of the most probable label of each pixel."""
+        """Return the index (n_pixels,) of the most probable label of each pixel."""
         labels = np.empty(self._values.shape[1], np.intp)
         return self._fill(labels, lambda pixels: most_probable(self._proba(pixels)))
 
@@ -186,11 +190,13 @@ class Posterior:
         return self._fill(table, lambda pixels: self._proba(pixels).T)
 
     def log_density(self) -> Array:
-        """Return the log-density of each pixel's values."""
+        """Return the log-density (n_pixels,) of each pixel's values."""
         scores = np.empty(self._values.shape[1])
         return self._fill(scores, lambda pixels: softmax(self._joint(pixels)))
 
     def _fill(self, out: Array, function: Callable[[slice], Array]) -> Array:
+        """Write ``function`` of each block of pixels to ``out`` (n_pixels, ...)."""
+
         def run(pixels: slice) -> None:
             out[pixels] = function(pixels)
 
@@ -198,12 +204,13 @@ class Posterior:
         return out
 
     def _log_densities(self, pixels: slice) -> Array:
+        """Return the unweighted log-densities (n_components, n) of n pixels."""
         maps = np.empty(self._proportions[:, pixels].shape)
         log_densities(self._values[:, pixels].T, self._model.classes, maps, 1)
         return maps
 
     def _joint(self, pixels: slice) -> Array:
-        """Return the log of each Gaussian's density times its proportion."""
+        """Return ln(proportion · density), of shape (n_components, n), at n pixels."""
         joint = self._log_densities(pixels)
         with np.errstate(divide="ignore"):
             joint += np.log(self._proportions[:, pixels], dtype=np.float64)

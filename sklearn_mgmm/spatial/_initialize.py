@@ -25,8 +25,8 @@ _N_BOXES = 96
 _N_SPARE = 4
 _KMEANS_PASSES = 100
 # The separation of two classes is the gap between their means, over the sum of their
-# standard deviations. The halves of a Gaussian have about the first, and those of a
-# uniform distribution just under the second. Only the range between them tells.
+# standard deviations. It is about _ALIKE for the two halves of a Gaussian, and just
+# under _DISTINCT for those of a uniform distribution. It is clipped to that range.
 _ALIKE = 1.3
 _DISTINCT = 1.75
 # An image with no distinct classes is one class if denoising removes this share of its
@@ -83,6 +83,9 @@ def _level_the_noise(view: Array, sample: Sample) -> None:
 
     If the noise has the variance a + b x, as photon counts do, √(a + b x) has the same
     noise at every x. This is the generalised Anscombe transform.
+
+    ``view`` is (n_dimensions + 1, n_pixels). Its last row, the local spread, is scaled
+    by the slope of the transform.
     """
     weights = sample.interior[sample.survey]
     variances = view[-1, sample.survey].astype(float) ** 2 + RESOLUTION
@@ -94,7 +97,7 @@ def _level_the_noise(view: Array, sample: Sample) -> None:
         rate = np.float32(_noise_growth(heights, variances, weights))
         row -= low
         roots = np.sqrt(1 + rate * np.maximum(row, 0))
-        row *= 2 / (1 + roots)
+        row *= 2 / (1 + roots)  # 2 (√(1 + r x) - 1) / r, in a form that allows r = 0
         scale = (surveyed.std() + RESOLUTION) / (row[sample.survey].std() + RESOLUTION)
         row *= scale
         slopes.append(scale / roots)
@@ -103,7 +106,10 @@ def _level_the_noise(view: Array, sample: Sample) -> None:
 
 
 def _noise_growth(values: Array, variances: Array, weights: Array) -> float:
-    """Fit ``variances ≈ a + b · values`` with relative errors, and return b / a."""
+    """Fit ``variances ≈ a + b · values`` with relative errors, and return b / a.
+
+    All three arrays have the shape (n_surveyed,).
+    """
     design = np.column_stack([np.ones(len(values)), values])
     expected = np.full(len(values), variances.mean())
     for _ in range(3):
@@ -122,10 +128,26 @@ def find_partitions(
     The denoised view finds classes under noise. The raw one finds those that alternate
     from pixel to pixel, and its few levels count as distinct only beyond ``noise``.
     There are never more classes than raw values, even if that is under ``least``.
+
+    Parameters
+    ----------
+    views : Views
+        The pixels.
+    noise : ndarray of shape (n_dimensions,)
+        The measurement variance.
+    least, most : int
+        The range of the number of classes, which is the key of the result.
     """
-    raw = _partition(views.raw, views.raw_slopes, 2 * noise, 2, least, most)
+    raw = _partition(
+        views.raw, views.raw_slopes, noise=2 * noise, smallest=2, least=least, most=most
+    )
     denoised = _partition(
-        views.denoised, views.denoised_slopes, 0.0, N_AVERAGED, min(raw), most
+        views.denoised,
+        views.denoised_slopes,
+        noise=0.0,
+        smallest=N_AVERAGED,
+        least=min(raw),
+        most=most,
     )
     return {
         number: max(denoised.get(number, each), each, key=attrgetter("separation"))
@@ -141,9 +163,10 @@ def choose_number(partitions: dict[int, Partition], views: Views) -> int:
     separations = np.clip(
         [partitions[k].separation for k in numbers], _ALIKE, _DISTINCT
     )
-    kept = views.denoised[:-1].var(axis=1).sum() / views.raw.var(axis=1).sum()
-    if separations.max() < _DISTINCT and 1 - kept > _NOISE_SHARE:
+    kept_share = views.denoised[:-1].var(axis=1).sum() / views.raw.var(axis=1).sum()
+    if separations.max() < _DISTINCT and 1 - kept_share > _NOISE_SHARE:
         return 1
+    # A number scores its separation, plus its lead over every greater number.
     following = np.append(separations[1:], _ALIKE)
     best_of_more = np.maximum.accumulate(following[::-1])[::-1]
     drops = separations - best_of_more
@@ -161,6 +184,8 @@ def _partition(
     """Run k-means for each number of classes, from the largest down.
 
     A class of fewer than ``smallest`` pixels has no spread to judge it by.
+
+    ``view`` is (n_dimensions, n_pixels), and ``slopes`` (n_pixels,).
     """
     boxes = split_into_boxes(view, max(_N_BOXES, 4 * most))
     statistics = statistics_by_label(view.T, boxes)
@@ -180,14 +205,20 @@ def _partition(
         if len(sums) <= most:
             judged = sums[:, 0, 0].min() >= smallest or len(sums) == 1
             separation = _separation(sums, noise) if judged else 0.0
-            partitions[len(sums)] = Partition(boxes, groups, separation)
+            partitions[len(sums)] = Partition(
+                boxes=boxes, groups=groups, separation=separation
+            )
         if len(sums) <= least:
             return partitions
         groups = _remove_one(means, counts, sums[:, 0, 1:] / sums[:, 0, :1])
 
 
 def _far_apart(points: Array, counts: Array, number: int) -> Array:
-    """Choose centres as k-means++ would, but always the likeliest."""
+    """Choose centres as k-means++ would, but always the likeliest.
+
+    ``points`` (n_points, d) have the weights ``counts`` (n_points,). The result holds
+    ``number`` of them, or all if they are fewer.
+    """
     chosen = [counts.argmax()]
     squares = np.full(len(points), np.inf)
     for _ in range(min(number, len(points)) - 1):
@@ -197,7 +228,11 @@ def _far_apart(points: Array, counts: Array, number: int) -> Array:
 
 
 def _remove_one(points: Array, counts: Array, centres: Array) -> Array:
-    """Try k-means without each of the least needed centres; return the best labels."""
+    """Try k-means without each of the least needed centres; return the best labels.
+
+    ``points`` is (n_points, d) and ``centres`` (n_centres, d). The weights ``counts``
+    and the result are (n_points,).
+    """
     squares = cdist(points, centres, "sqeuclidean")
     nearest, second = np.partition(squares, 1, axis=1).T[:2]
     losses = np.bincount(
@@ -211,7 +246,10 @@ def _remove_one(points: Array, counts: Array, centres: Array) -> Array:
 
 
 def _separation(statistics: Array, noise: Array | float) -> float:
-    """Return the least gap between two means, over the sum of their spreads."""
+    """Return the least gap between two means, over the sum of their spreads.
+
+    ``statistics`` is (n_classes, d + 1, d + 1). The spreads are along the gap.
+    """
     if len(statistics) == 1:
         return np.inf
     _, means, covariances = from_statistics(statistics, noise + RESOLUTION)

@@ -78,7 +78,7 @@ def choose_lattice(
 
 
 def check_spacing(spacing: ArrayLike | None, n_axes: int) -> Array:
-    """Return the length of a step along each axis, x first, with the shortest as 1."""
+    """Return the length of a step (n_axes,), x first, with the shortest as 1."""
     if spacing is None or not n_axes:
         return np.ones(n_axes)
     lengths = np.asarray(spacing, dtype=np.float64)
@@ -95,7 +95,7 @@ def check_spacing(spacing: ArrayLike | None, n_axes: int) -> Array:
 def read_seeds(
     seeds: ArrayLike, n_rows: int, lattice: Lattice | None
 ) -> tuple[Array, Array]:
-    """Return the user's labels, and each row's index among them or -1."""
+    """Return the labels (n_labels,), and each row's index (n_rows,) in them or -1."""
     if lattice is None:
         raise ValueError("seeds needs pixel positions in X.")
     marks: Array = np.ma.asarray(seeds)

@@ -29,7 +29,7 @@ from sklearn_mgmm.spatial._shading import (
     shading_from_pairs,
 )
 
-# However many the images, each has a sample of this share of the usual size.
+# The images share one sample, but each gets at least 1 / _MOST_SHARES of its size.
 _MOST_SHARES = 8
 # A pixel is a gross outlier if it lies this many times the width of its class's central
 # 90% from their middle, and one standard deviation of the image more.
@@ -91,11 +91,11 @@ def learn(
         for sample, part in zip(samples, parts, strict=True)
     ]
     del even, residuals, labels
-    needed = float(np.median(radii))
-    radius = needed if options.radius is None else options.radius
+    estimated_radius = float(np.median(radii))
+    radius = estimated_radius if options.radius is None else options.radius
 
     images = [
-        Image(sample, exposure, weights[part])
+        Image(sample=sample, exposure=exposure, weights=weights[part])
         for sample, exposure, part in zip(samples, exposures, parts, strict=True)
     ]
     result = mean_field_em(
@@ -104,7 +104,7 @@ def learn(
         estimate,
         noise=noise,
         # Under less smoothing than the noise needs, EM would lose classes that overlap.
-        radius=max(radius, needed),
+        radius=max(radius, estimated_radius),
         optional_shading=options.optional_shading,
         tol=options.tol,
         max_iter=options.max_iter,
@@ -131,11 +131,17 @@ def learn(
         max_iter=options.max_iter,
     )
     fields = [each.field for each in corrected]
-    return Learnt(model, fields, result.history, result.converged)
+    return Learnt(
+        model=model, fields=fields, history=result.history, converged=result.converged
+    )
 
 
 def class_order(projection: Projection, classes: Gaussians) -> Array:
-    """Number classes by their first feature, so that labels mean the same each time."""
+    """Return the order (n_components,) of the classes by their first varying feature.
+
+    Numbered so, labels mean the same from fit to fit.
+    """
+    # The slice is empty, and the sum 0, if every feature is constant.
     first = projection.inverse[: len(projection.noise), projection.columns[:1]]
     return np.argsort((classes.means @ first).sum(axis=1), kind="stable")
 
@@ -151,15 +157,20 @@ def pad_classes(classes: Gaussians, n_components: int | None) -> Gaussians:
 def unsupervised_fields(
     values: Array, graph: Graph, projection: Projection, options: Options
 ) -> list[Shading]:
-    """Return each image's shading and exposure, as far as they show without classes."""
-    fields, _ = _first_fields(
-        _draw_samples(values, graph, options), projection, options
-    )
+    """Return each image's shading and exposure, as far as they show without classes.
+
+    Parameters
+    ----------
+    values, graph, projection, options
+        As for ``learn``.
+    """
+    samples = _draw_samples(values, graph, options)
+    fields, _ = _first_fields(samples, projection, options)
     return fields
 
 
 def _draw_samples(values: Array, graph: Graph, options: Options) -> list[Sample]:
-    """Return a sample of each image."""
+    """Return a sample of each image in ``values`` (n_dimensions, n_pixels)."""
     n_images = graph.lattice.n_images
     size = SAMPLE_SIZE // min(n_images, _MOST_SHARES)
     return [
@@ -218,7 +229,7 @@ def _first_labels(
     noise: Array,
     options: Options,
 ) -> Array:
-    """Return the class of each sampled pixel."""
+    """Return the class (n_pixels,) of each sampled pixel, by k-means."""
     views = make_views(samples, fields)
     given = options.n_components
     if given is None:
@@ -231,7 +242,10 @@ def _first_labels(
 
 
 def _is_inlier(values: Array, labels: Array) -> Array:
-    """Mark the pixels that are no gross outliers of their class, such as a speck."""
+    """Mark the pixels that are no gross outliers of their class, such as a speck.
+
+    ``values`` is (n_dimensions, n_pixels), and ``labels`` and the result (n_pixels,).
+    """
     inlier = np.ones(len(labels), bool)
     for k in range(labels.max() + 1):
         members = np.flatnonzero(labels == k)

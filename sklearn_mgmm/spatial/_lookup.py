@@ -15,7 +15,10 @@ _PROBE_SIZE = 64
 
 
 def fingerprint(values: Array) -> Array:
-    """Reduce the values of pixels to one number each, by which to know them again."""
+    """Hash values (n_dimensions, n_pixels) to one float32 for each pixel.
+
+    The hash is linear, so values that differ by rounding stay close.
+    """
     unrelated = 1 + np.sin(np.arange(1, len(values) + 1)) / 2
     return np.einsum("dn,d->n", values, unrelated).astype(np.float32)
 
@@ -30,7 +33,11 @@ class FittedPixels(NamedTuple):
     def compare(
         self, cells: Array, fingerprints: Array, image: int | Array
     ) -> tuple[Array, Array]:
-        """Return the fitted pixel in each cell, or -1, and whether its values agree."""
+        """Return the fitted pixel in each cell, or -1, and whether its values agree.
+
+        ``cells`` in image 0 and ``fingerprints`` are (n,), as are both results. If
+        ``image`` has the shape (n_images, 1), the results are (n_images, n).
+        """
         places = self.lattice.find(cells + image * self.lattice.strides[-1])
         known = self.fingerprints[places]
         close = np.abs(fingerprints - known) <= _SAME * (1 + np.abs(known))
@@ -45,12 +52,13 @@ class FittedPixels(NamedTuple):
         probe = scattered_sample(len(cells), _PROBE_SIZE)
         places, same = self.compare(cells[probe], fingerprints[probe], images[:, None])
         order = np.lexsort([images != guess, -same.sum(axis=1)])
-        for image in order[(same == (places >= 0)).all(axis=1)[order]]:
+        probe_agrees = (same == (places >= 0)).all(axis=1)
+        for image in order[probe_agrees[order]]:
             places, same = self.compare(cells, fingerprints, image)
             if np.array_equal(same, places >= 0):
                 return int(image)
         return None
 
     def proportions_at(self, places: Array | slice) -> Array:
-        """Return the proportions of fitted pixels, given in order of cell."""
+        """Return the proportions (n_components, n) at n places in order of cell."""
         return self.proportions[:, self.lattice.rows[places]]

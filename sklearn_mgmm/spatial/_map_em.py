@@ -36,7 +36,10 @@ _Expectation = tuple[Array, Array]  # the responsibilities, and ``edge_sums``
 
 
 def adjacency(graph: Graph) -> tuple[Array, Array]:
-    """Return each pixel's adjacent pixels, or else itself, and the edges by axis."""
+    """Return each pixel's adjacent pixels, and the number of edges (n_axes,).
+
+    The first is like ``Graph.neighbours``, (2 n_axes, n_pixels), but crosses no hole.
+    """
     adjacent = graph.gaps == 1
     own = np.arange(adjacent.shape[1], dtype=np.uint32)
     neighbours = np.where(adjacent, graph.neighbours, own)
@@ -90,6 +93,7 @@ def map_em(
     softmax(proportions)
     np.maximum(proportions, FLOOR, out=proportions)
     shape = (len(proportions), len(n_edges))
+    # β starts at its estimate under a Gaussian prior, whose ν is infinite.
     prior = EdgePrior(np.full(shape, MIN_BETA), np.full(shape, np.inf))
     squares = edge_sums(proportions, neighbours[1::2], prior, n_jobs)
     prior = update_prior(squares, n_edges, prior)
@@ -113,6 +117,7 @@ def map_em(
         _, prior = parameters
         z, sums = expectation
         prior = update_prior(sums, n_edges, prior)
+        # The proportions are no part of ``parameters``: they are updated in place.
         for pixels in colours:
             _update_colour(proportions, z, pixels, neighbours, prior, n_jobs)
         return estimate(z), prior
@@ -130,6 +135,11 @@ def _update_colour(
     prior: EdgePrior,
     n_jobs: int | None,
 ) -> None:
+    """Take the M-step of the proportions, in place, at ``pixels`` of one colour.
+
+    ``proportions`` and the responsibilities ``z`` are (n_components, n_pixels).
+    """
+
     def run(task: slice) -> None:
         _kernels.update_proportions(
             proportions, z, pixels[task], neighbours, prior.beta, 1 / prior.nu
@@ -141,7 +151,24 @@ def _update_colour(
 def edge_sums(
     proportions: Array, following: Array, prior: EdgePrior, n_jobs: int | None
 ) -> Array:
-    """Return the sums of u δ² and of ln(1 + δ² / (ν β)), each like ``prior.beta``."""
+    """Sum over the edges what the prior needs of the differences δ of proportions.
+
+    Parameters
+    ----------
+    proportions : ndarray of shape (n_components, n_pixels)
+        The mixing proportions.
+    following : ndarray of shape (n_axes, n_pixels)
+        The next pixel along each axis, or else the pixel itself.
+    prior : EdgePrior
+        β and ν.
+    n_jobs : int or None
+        The number of threads.
+
+    Returns
+    -------
+    sums : ndarray of shape (2, n_components, n_axes)
+        Of u δ², and of ln(1 + δ² / (ν β)).
+    """
     beta = prior.beta.T.copy()
     inverse_nu = 1 / prior.nu.T.copy()
 
@@ -164,7 +191,10 @@ def edge_sums(
 
 
 def log_prior(sums: Array, n_edges: Array, prior: EdgePrior) -> float:
-    """Return the log-density of all differences, with each edge counted twice."""
+    """Return the log-density of all differences, with each edge counted twice.
+
+    ``sums`` is from ``edge_sums``, and ``n_edges`` has the shape (n_axes,).
+    """
     squares, logs = sums
     beta, nu = prior
     if np.isinf(nu).all():
@@ -174,7 +204,10 @@ def log_prior(sums: Array, n_edges: Array, prior: EdgePrior) -> float:
 
 
 def update_prior(sums: Array, n_edges: Array, prior: EdgePrior) -> EdgePrior:
-    """Take the M-step of β and ν within their bounds."""
+    """Take the M-step of β and ν within their bounds.
+
+    ``sums`` is from ``edge_sums``, and ``n_edges`` has the shape (n_axes,).
+    """
     squares, logs = sums / np.maximum(n_edges, 1)
     beta = np.ascontiguousarray(np.maximum(squares, MIN_BETA))
     nu = prior.nu
@@ -191,5 +224,8 @@ def update_prior(sums: Array, n_edges: Array, prior: EdgePrior) -> EdgePrior:
 
 
 def u_values(differences: Array, beta: Array, nu: Array) -> Array:
-    """Return u, the expected precision of each difference relative to 1 / β."""
+    """Return u, the expected precision of each difference relative to 1 / β.
+
+    The three arguments broadcast together.
+    """
     return (1 + 1 / nu) / (1 + differences**2 / (nu * beta))

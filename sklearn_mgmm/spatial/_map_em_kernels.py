@@ -27,7 +27,18 @@ def edge_sums(
 ) -> None:
     """Add up u δ² and ln(1 + δ² / (ν β)) along one axis, for each class.
 
-    ``following`` is the pixel itself where there is no edge, which adds nothing.
+    Parameters
+    ----------
+    proportions : ndarray of shape (n_components, n_pixels)
+        The mixing proportions.
+    following : ndarray of shape (n_pixels,)
+        The next pixel. Where there is no edge it is the pixel itself, which adds 0.
+    start, stop : int
+        The range of pixels to sum over.
+    beta, inverse_nu : ndarray of shape (n_components,)
+        β and 1 / ν along this axis.
+    out : ndarray of shape (2, n_components)
+        The two sums are added to it.
     """
     other = np.empty(TILE, np.float32)
     for k in range(len(proportions)):
@@ -63,6 +74,8 @@ def _solve(P: Array, Q: Array, z: Array, work: Array, out: Array) -> None:
     ``work[0]`` holds a guess at m. The sum is convex and falls with m, so Newton's
     method never overshoots from below. No root exceeds 1, which gives a lower bound
     to fall back on from above.
+
+    P, Q, z and ``out`` have the shape (n_components, TILE), and ``work`` (4, TILE).
     """
     m = work[0]
     lowest = work[1]
@@ -92,7 +105,7 @@ def _solve(P: Array, Q: Array, z: Array, work: Array, out: Array) -> None:
                 total[i] += rate * root
                 slope[i] += rate
         unsettled = 0
-        for i in range(TILE):
+        for i in range(TILE):  # Counting without a branch lets this vectorise.
             unsettled += abs(total[i] - _ONE) > _SETTLED
             m[i] += (total[i] - _ONE) / slope[i]
         if not unsettled:
@@ -111,7 +124,21 @@ def update_proportions(
     beta: Array,
     inverse_nu: Array,
 ) -> None:
-    """Take the exact M-step at ``pixels``, of which no two may be neighbours."""
+    """Take the exact M-step at ``pixels``, of which no two may be neighbours.
+
+    Parameters
+    ----------
+    proportions : ndarray of shape (n_components, n_pixels)
+        They are changed in place.
+    posterior : ndarray of shape (n_components, n_pixels)
+        The responsibilities.
+    pixels : ndarray of shape (n_updated,)
+        Indices of pixels.
+    neighbours : ndarray of shape (2 n_axes, n_pixels)
+        The adjacent pixels, or else the pixel itself.
+    beta, inverse_nu : ndarray of shape (n_components, n_axes)
+        β and 1 / ν.
+    """
     tables = np.empty((4, len(proportions), TILE), np.float32)
     P = tables[0]
     Q = tables[1]

@@ -13,7 +13,15 @@ Shape = tuple[int, ...] | None
 
 
 def paint_rows(lattice: Lattice, values: ArrayLike, image: int, shape: Shape) -> Array:
-    """Lay out a value or a vector for each fitted row."""
+    """Lay out a value or a vector for each fitted row.
+
+    Parameters
+    ----------
+    lattice : Lattice
+        The fitted pixels.
+    values, image, shape
+        As in ``StudentTSVGMM.to_image``, which also describes the result.
+    """
     given: Array = np.ma.asarray(values)
     if given.dtype.kind not in "biuf":
         raise ValueError(f"values must be real numbers; got dtype {given.dtype}.")
@@ -29,7 +37,10 @@ def paint_rows(lattice: Lattice, values: ArrayLike, image: int, shape: Shape) ->
 
 
 def u_maps(proportion_maps: Array, prior: EdgePrior) -> Array:
-    """Return u for the difference of each class's proportion along each axis."""
+    """Return u for the difference of each class's proportion along each axis.
+
+    The maps are (n_components, *shape), and the result (n_components, n_axes, *shape).
+    """
     u = np.empty((*prior.beta.shape, *proportion_maps.shape[1:]), np.float32)
     for k, d in np.ndindex(prior.beta.shape):
         differences = np.diff(proportion_maps[k], axis=-1 - d, append=np.nan)
@@ -38,7 +49,17 @@ def u_maps(proportion_maps: Array, prior: EdgePrior) -> Array:
 
 
 def paint_edges(lattice: Lattice, u: Array, image: int, shape: Shape) -> Array:
-    """Lay out the weights (n_axes, n_pixels) of backward edges as forward ones."""
+    """Lay out the weights of backward edges as maps (n_axes, *shape) of forward ones.
+
+    Parameters
+    ----------
+    lattice : Lattice
+        The fitted pixels.
+    u : ndarray of shape (n_axes, n_pixels)
+        The weights in all the images, in order of cell.
+    image, shape
+        As in ``StudentTSVGMM.to_image``.
+    """
     maps = []
     for d, weights in enumerate(u[:, lattice.image(image)].astype(np.float32)):
         backward = lattice.paint(weights, image, np.nan, shape)
@@ -56,7 +77,21 @@ def paint_shading(
     image: int,
     shape: Shape,
 ) -> Array:
-    """Lay out how a pixel of standardised ``levels`` would look at each position."""
+    """Lay out the features (*shape, n_features) that one value has under the shading.
+
+    Parameters
+    ----------
+    lattice : Lattice
+        The fitted pixels.
+    field : Shading
+        That of the image.
+    projection : Projection
+        The map from features to values.
+    levels : ndarray of shape (n_dimensions,)
+        The value, such as the mean of a class.
+    image, shape
+        As in ``StudentTSVGMM.to_image``.
+    """
     gain, offset = field.evaluate(
         lattice.positions(lattice.cells[lattice.image(image)])
     )

@@ -42,7 +42,8 @@ class State(NamedTuple):
 def remove_field(sample: Sample, field: Shading) -> Corrected:
     """Correct a sample's values, on a copy unless the field is flat."""
     values = sample.values.copy() if field.coefficients.any() else sample.values
-    return Corrected(field, values, field.remove(values, sample.positions))
+    log_jacobians = field.remove(values, sample.positions)
+    return Corrected(field=field, values=values, log_jacobians=log_jacobians)
 
 
 def mean_field_em(
@@ -96,7 +97,7 @@ def mean_field_em(
         objective = 0.0
         for number, (image, even) in enumerate(zip(images, state.images, strict=True)):
             maps = log_density_maps(even.values, state.classes, noise, n_jobs)
-            z = responsibilities[number]
+            z = responsibilities[number]  # updated in place, from step to step
             energies = priors[number].update(z, maps, state.classes.weights)
             objective += np.sum((energies + even.log_jacobians) * image.weights)
         return objective / total_weight, responsibilities

@@ -35,7 +35,22 @@ _REACH = 4
 
 
 class Potts:
-    """The prior of one image, given the radius and the weights of its edges."""
+    """The prior of one image.
+
+    Its methods take and return float32 maps (n_components, n_pixels), of log-densities
+    or of the responsibilities ``z``. The global ``weights`` are (n_components,).
+
+    Parameters
+    ----------
+    graph : Graph
+        The pixels.
+    u : ndarray of shape (n_axes, n_pixels)
+        The weights of the edges.
+    radius : float
+        Of a neighbourhood, in steps along the finest axis.
+    n_jobs : int or None
+        The number of threads.
+    """
 
     def __init__(
         self, graph: Graph, u: Array, radius: float, n_jobs: int | None
@@ -68,13 +83,14 @@ class Potts:
         return z
 
     def update(self, z: Array, log_densities: Array, weights: Array) -> Array:
-        """Update all of ``z`` in place; return each pixel's negative free energy."""
+        """Update ``z`` in place; return the negative free energies (n_pixels,)."""
         sums = self._neighbours(z, np.empty_like(z))
         energies = np.empty(z.shape[1], np.float32)
         bias = self._bias(weights)
 
         def run(task: slice) -> None:
             logits = sums[:, task] * self._factor[task]
+            # Halved, as each pair of neighbours is seen from both sides.
             pairs = np.einsum("kn,kn->n", logits, z[:, task]) / 2
             logits += log_densities[:, task]
             logits += bias
@@ -108,7 +124,10 @@ class Potts:
         return out
 
     def _bias(self, weights: Array) -> Array:
-        """The global weights count as far as labels are drawn afresh."""
+        """Return the logits (n_components, 1) that the global weights add.
+
+        They count in proportion to the rate at which labels are drawn afresh.
+        """
         return (self._rate * np.log(weights)).astype(np.float32)[:, None]
 
 
@@ -134,7 +153,10 @@ def estimate_radius(labels: Array, residuals: Array, graph: Graph) -> float:
 
 
 def _grain(labels: Array, residuals: Array, graph: Graph) -> float:
-    """Return the correlation of the residuals of neighbours within regions."""
+    """Return the correlation of the residuals of neighbours within regions.
+
+    ``labels`` has the shape (n_pixels,), and ``residuals`` (n_dimensions, n_pixels).
+    """
     norms = np.einsum("dn,dn->n", residuals, residuals)
     squares = squared_differences(residuals, graph)
     apart = 0.0

@@ -57,7 +57,7 @@ class Rows(NamedTuple):
 
 
 class Predictor(NamedTuple):
-    """A model with its images. One that is adapted has a field but no memory."""
+    """A model with its fitted images. If adapted, it has one field and no memory."""
 
     model: Model
     coords: Array
@@ -69,15 +69,18 @@ class Predictor(NamedTuple):
     n_jobs: int | None
 
     def features(self, X: Array) -> Array:
-        """Return a copy of the columns that are not positions."""
+        """Return a copy (n_rows, n_features) of the columns that are not positions."""
         return X.take(feature_columns(X.shape[1], self.coords), axis=1)
 
     def prepare(self, X: Array, *, scoring: bool) -> Rows:
-        """Find the proportions. For ``scoring``, no new row informs its own."""
+        """Find the values and the proportions of the rows X (n_rows, n_columns).
+
+        For ``scoring``, the proportions of a row that was not fitted ignore its value.
+        """
         values = self._values(X)
         weights = self.model.classes.weights
         proportions = np.broadcast_to(weights[:, None], (len(weights), len(X)))
-        out = Rows(values, proportions, np.zeros(len(X)))
+        out = Rows(values, proportions, log_jacobians=np.zeros(len(X)))
         if not len(self.coords):
             return out
         try:
@@ -126,6 +129,7 @@ class Predictor(NamedTuple):
         return self.memory is None
 
     def _values(self, X: Array) -> Array:
+        """Turn rows (n_rows, n_columns) into values (n_dimensions, n_rows)."""
         return self.model.projection.apply(self.features(X))
 
     def _flat_field(self, values: Array) -> Shading:
@@ -134,13 +138,16 @@ class Predictor(NamedTuple):
         return no_shading(len(self.coords), len(values))
 
     def _clean(self, X: Array, graph: Graph) -> tuple[Array, Array]:
-        """Return the values with hot pixels replaced, and which those are."""
+        """Return repaired values (n_dimensions, n_rows), and hot pixels (n_hot,)."""
         features = self.features(X)
         hot, _ = replace_hot_pixels(features, self.model.bounds, graph)
         return self.model.projection.apply(features), hot
 
     def _fit_field(self, values: Array, graph: Graph) -> Shading:
-        """Fit the shading of one image, and its exposure if that may differ."""
+        """Fit the shading of one image, and its exposure if that may differ.
+
+        ``values`` has the shape (n_dimensions, n_pixels).
+        """
         model = self.model
         if not (model.degree or self.refit_exposure):
             return self._flat_field(values)
@@ -162,9 +169,9 @@ class Predictor(NamedTuple):
             return field
         sample = sample.for_em()
         result = mean_field_em(
-            [Image(sample, exposure, sample.interior)],
+            [Image(sample=sample, exposure=exposure, weights=sample.interior)],
             State(model.classes, [remove_field(sample, field)]),
-            None,
+            estimate=None,
             noise=model.projection.noise,
             radius=model.radius,
             optional_shading=model.optional_shading,
@@ -208,7 +215,7 @@ class Predictor(NamedTuple):
         return out
 
     def _evidence_of_marks(self, X: Array, values: Array, graph: Graph) -> Array | None:
-        """Return what the marks of an adapted model say of some of its pixels."""
+        """Return the nats (n_labels, n_rows) that an adapted model's marks add."""
         if self.model.owners is None or not self.marks:
             return None
         guide = denoise(self.model.discriminants @ values, graph, self.n_jobs)
@@ -218,7 +225,7 @@ class Predictor(NamedTuple):
     def _recognise(
         self, X: Array, values: Array, guess: int
     ) -> tuple[int, Array] | None:
-        """Return the fitted image that the rows are part of, and their cells in it."""
+        """Return the fitted image that holds the rows, and their cells (n_rows,)."""
         if self.memory is None:
             return None
         cells = self.memory.lattice.locate(X)
@@ -265,7 +272,11 @@ class Predictor(NamedTuple):
         values: Array,
         scoring: bool,
     ) -> Array:
-        """Infer the proportions in empty cells of a fitted image."""
+        """Infer the proportions in empty cells of a fitted image.
+
+        ``fitted_proportions`` is (n_components, n_fitted). The new ``cells`` (n_new,)
+        have ``values`` (n_dimensions, n_new), and the result is (n_components, n_new).
+        """
         graph = build_graph(np.union1d(fitted_cells, cells), lattice, self.spacing)
         places = graph.cells.searchsorted(cells)
         all_values = np.zeros((len(values), len(graph.cells)))
@@ -294,7 +305,10 @@ class Predictor(NamedTuple):
         )
 
     def draw(self, n_samples: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draw fitted positions, and a component and features at each."""
+        """Draw fitted positions, and a component and features at each.
+
+        Return the rows (n_samples, n_columns) and their components (n_samples,).
+        """
         classes = self.model.classes
         projection = self.model.projection
         X = np.empty((n_samples, len(self.coords) + len(projection.center)))

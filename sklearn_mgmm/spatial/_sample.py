@@ -62,7 +62,7 @@ class Sample(NamedTuple):
 
 
 def draw_survey(graph: Graph) -> Array:
-    """Return the places of some thousands of scattered pixels."""
+    """Return the indices (n_surveyed,) of some thousands of scattered pixels."""
     ranks = _from_zero(patch_ranks(*_in_box(graph), n_pixels=1))
     return np.flatnonzero(ranks * len(graph.cells) <= _SURVEY_SIZE)
 
@@ -137,7 +137,10 @@ def _from_zero(ranks: Array) -> Array:
 
 
 def _choose_patches(values: Array, graph: Graph, size: int) -> Array:
-    """Return the places of about ``size`` pixels, in patches."""
+    """Return the places of about ``size`` pixels, in patches.
+
+    They include the extremes of each row of ``values`` (n_dimensions, n_pixels).
+    """
     ranks = _from_zero(patch_ranks(*_in_box(graph)))
     needed = [values.argmin(axis=1), values.argmax(axis=1)]
     chosen = ranks <= size / len(ranks)
@@ -147,7 +150,11 @@ def _choose_patches(values: Array, graph: Graph, size: int) -> Array:
 
 
 def _compress_tails(values: Array, survey: Array) -> Array:
-    """Return float32 maps that grow only logarithmically beyond the bulk."""
+    """Return float32 maps that grow only logarithmically beyond the bulk.
+
+    They have the shape of ``values``, (n_dimensions, n_pixels). The bulk is judged on
+    the pixels that ``survey`` indexes.
+    """
     maps = values.astype(np.float32, "C")
     for row in maps:
         low, high = np.quantile(row[survey], [_TAIL, 1 - _TAIL])
@@ -161,7 +168,11 @@ def _compress_tails(values: Array, survey: Array) -> Array:
 
 
 def _denoise(maps: Array, graph: Graph, u: Array, n_jobs: int | None) -> Array:
-    """Blur within regions, and weigh the edges anew, in turn."""
+    """Blur within regions, and weigh the edges anew, in turn.
+
+    ``maps`` and the result are (n_maps, n_pixels), and the first weights ``u`` are
+    (n_axes, n_pixels).
+    """
     radius = graph.radius_for(N_AVERAGED)
     maps = Blur(graph, radius, u, n_jobs).mean(maps)
     for _ in range(_N_PASSES - 1):

@@ -59,6 +59,13 @@ def learn_classes(
         The most Gaussians, over all classes. Each class has at least one.
     covariance_type : {"auto", "full", "tied", "diag"}
         The form of the covariances; "auto" ties them.
+
+    Returns
+    -------
+    gaussians : Gaussians
+        Those of each class in turn.
+    owners : ndarray of shape (n_gaussians,)
+        The index of each one's label.
     """
     n_classes = seeds.max() + 1
     parts = []
@@ -67,6 +74,7 @@ def learn_classes(
         marked = marked[scattered_sample(len(marked), _MOST_PIXELS)]
         size = min(_GAUSSIANS_PER_CLASS, len(marked) // _PIXELS_PER_GAUSSIAN)
         if n_components is not None:
+            # The Gaussians are dealt to the classes in turn.
             size = len(range(label, n_components, n_classes))
         centers = _kmeans(values[:, marked].T, size)
 
@@ -88,9 +96,9 @@ def learn_classes(
 
 
 def discriminants(classes: Gaussians, values: Array) -> Array:
-    """Return Fisher's leading axes (n_axes, n_dimensions).
+    """Return Fisher's leading axes (n_discriminants, n_dimensions).
 
-    They give ``values``, a sample of the pixels, a total variance of 1.
+    They give ``values`` (n_dimensions, n_surveyed) a total variance of 1.
     """
     weights, means, covariances = classes
     whitener, _ = whiten(np.tensordot(weights, covariances, 1))
@@ -101,9 +109,10 @@ def discriminants(classes: Gaussians, values: Array) -> Array:
 
 
 def _surroundings(values: Array, seeds: Array, graph: Graph) -> list[Array]:
-    """Sample, for each class, pixels that no edge of the first feature parts from it.
+    """Sample, for each class, pixels (_N_AROUND,) in the regions around its marks.
 
-    A dot shows nothing of its class's spread, but the region around it does.
+    A dot shows nothing of its class's spread, but the region around it does. Regions
+    end at the edges of the first feature.
     """
     squares = guide_differences(values[:1], graph, None)
     u = edge_weights(squares, difference_scale(squares)) ** _EDGE_POWER
@@ -122,6 +131,9 @@ def _kmeans(points: Array, size: int) -> Array:
     """Find centres without random numbers, so that one more stroke changes little.
 
     The cluster with the most scatter is halved across its longest axis, and so on.
+
+    ``points`` is (n_points, n_dimensions). There are at most ``size`` centres, and
+    always at least one.
     """
     centers = points.mean(axis=0, keepdims=True)
     if not points.size:  # The image is constant.

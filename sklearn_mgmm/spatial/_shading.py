@@ -49,7 +49,11 @@ class Shading(NamedTuple):
         return _evaluate(self.coefficients, self.basis(positions))
 
     def remove(self, values: Array, positions: Array) -> Array:
-        """Correct values in place, and return the log of each pixel's Jacobian."""
+        """Correct values in place, and return the log of each pixel's Jacobian.
+
+        ``values`` is (n_dimensions, n_pixels), ``positions`` (n_pixels, n_axes), and
+        the result (n_pixels,).
+        """
         log_jacobians = np.zeros(len(positions))
         if self.coefficients.any():
             for pixels in blocks(len(positions), 2**13):
@@ -60,7 +64,10 @@ class Shading(NamedTuple):
         return log_jacobians
 
     def after(self, gain: float, offset: Array) -> "Shading":
-        """Return the field that first applies a uniform gain and offset, then this."""
+        """Return the field that first applies a uniform gain and offset, then this.
+
+        ``offset`` has the shape (n_dimensions,).
+        """
         offsets, gains = self.coefficients.copy()
         gains[:, 0] += 1
         offsets += gains * offset[:, None]
@@ -76,6 +83,7 @@ class Shading(NamedTuple):
         axes = (axes - (low / 2 + high / 2)) / np.where(half > 0, half, 1)
         basis = np.ones((self.coefficients.shape[2], len(positions)))
         terms = _monomials(len(axes), MAX_DEGREE)[: len(basis)]
+        # Each monomial is an earlier one times one axis.
         for row, factors in zip(basis[1:], terms[1:], strict=True):
             np.multiply(basis[terms.index(factors[:-1])], axes[factors[-1]], out=row)
         return basis
@@ -163,6 +171,7 @@ def shading_from_pairs(field: Shading, sample: Sample) -> Shading:
         return (values - offset) / gain
 
     def squares(maps: Array) -> Array:
+        """Return the squared distances (n_pairs,) of the loop's latest pairs."""
         return ((maps.take(first, 1) - maps.take(second, 1)) ** 2).sum(axis=0)
 
     coefficients = field.coefficients[..., 1:]
@@ -176,15 +185,16 @@ def shading_from_pairs(field: Shading, sample: Sample) -> Shading:
         for _ in range(_PAIR_ITERATIONS):
             even = corrected(coefficients)
             apart = squares(even)
-            trust = weights / (1 + apart / (np.quantile(apart, 0.4) + _TINY)) ** 3
+            typical = np.quantile(apart, 0.4) + _TINY
+            robust_weights = weights / (1 + apart / typical) ** 3
             levels = (even.take(first, 1) + even.take(second, 1)) / 2
-            coefficients = _regress(changes, levels, differences, trust)
+            coefficients = _regress(changes, levels, differences, robust_weights)
 
     after = squares(corrected(coefficients))
     noise = np.quantile(after, 0.2) + _TINY
     ratios = (squares(values) + noise) / (after + noise)
-    gain = np.average(np.log(ratios), weights=weights) / 2
-    coefficients = coefficients * np.interp(gain, _PAIR_GAINS, (0, 1))
+    improvement = np.average(np.log(ratios), weights=weights) / 2
+    coefficients = coefficients * np.interp(improvement, _PAIR_GAINS, (0, 1))
     return field._replace(coefficients=_with_mean_zero(coefficients, basis))
 
 
@@ -279,11 +289,16 @@ def _regress(basis: Array, levels: Array, targets: Array, weights: Array) -> Arr
 
 
 def _with_mean_zero(coefficients: Array, basis: Array) -> Array:
-    """Add the constant term that leaves the image's exposure as it is."""
+    """Add the constant term that leaves the image's exposure as it is.
+
+    ``coefficients`` (2, n_dimensions, n_terms - 1) and ``basis`` (n_terms - 1, n) lack
+    that term. With it, each polynomial averages 0 over those n pixels.
+    """
     return np.dstack([-coefficients @ basis.mean(axis=1), coefficients])
 
 
 def _monomials(n_axes: int, degree: int) -> list[tuple[int, ...]]:
+    """List the terms up to a degree, each as the axes that it multiplies."""
     return [
         factors
         for order in range(degree + 1)
@@ -292,6 +307,7 @@ def _monomials(n_axes: int, degree: int) -> list[tuple[int, ...]]:
 
 
 def _evaluate(coefficients: Array, basis: Array) -> tuple[Array, Array]:
+    """Return the bounded gain and offset (n_dimensions, n) on a basis (n_terms, n)."""
     offset, gain = coefficients @ basis
     exposure = 1 + coefficients[1, :, :1].sum(axis=1, keepdims=True)
     exposure = exposure.clip(1 / _EXPOSURE_LIMIT, _EXPOSURE_LIMIT)

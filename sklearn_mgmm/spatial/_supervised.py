@@ -38,7 +38,17 @@ class Marks(NamedTuple):
 
     @classmethod
     def of(cls, positions: Array, guide: Array, seeds: Array, graph: Graph) -> "Marks":
-        """Keep the marked ones of some pixels. ``evidence`` describes the arrays."""
+        """Keep the marked ones of some pixels.
+
+        Parameters
+        ----------
+        positions, guide
+            As for ``evidence``.
+        seeds : ndarray of shape (n_pixels,)
+            The index of a pixel's label, or -1.
+        graph : Graph
+            It gives the size of a pixel.
+        """
         units = _pixel_steps(graph.lattice) * _MARK_PIXELS / graph.spacing
         marked = seeds >= 0
         points = _points(positions[marked], guide[:, marked], units)
@@ -79,9 +89,23 @@ class Marks(NamedTuple):
 def mark_images(
     positions: Array, guide: Array, seeds: Array, graph: Graph, n_jobs: int | None
 ) -> tuple[list[Marks], Array]:
-    """Return the marks of each image, and their evidence (n_classes, n_pixels).
+    """Return the marks of each image, and their evidence.
 
-    ``seeds`` has the shape (n_pixels,), and ``Marks.evidence`` describes the rest.
+    Parameters
+    ----------
+    positions, guide, n_jobs
+        As for ``Marks.evidence``, over all the images and in order of cell.
+    seeds : ndarray of shape (n_pixels,)
+        The index of a pixel's label, or -1.
+    graph : Graph
+        The pixels.
+
+    Returns
+    -------
+    marks : list of Marks
+        One for each image.
+    evidence : ndarray of shape (n_classes, n_pixels)
+        The nats that each image's marks add at its own pixels.
     """
     marks = []
     evidence = np.empty((seeds.max() + 1, len(seeds)), np.float32)
@@ -125,7 +149,7 @@ def smooth(
 
 
 def _pixel_steps(lattice: Lattice) -> Array:
-    """Return the change of each position column from a pixel to the next."""
+    """Return the change (n_axes,) of each position column from a pixel to the next."""
     axes = zip(lattice.levels, lattice.steps, strict=True)
     return np.array(
         [np.ptp(levels) / steps[-1] if steps[-1] else 1 for levels, steps in axes]
@@ -133,4 +157,5 @@ def _pixel_steps(lattice: Lattice) -> Array:
 
 
 def _points(positions: Array, guide: Array, units: Array) -> Array:
+    """Return pixels as points (n_pixels, n_axes + n_discriminants) of ``Marks``."""
     return np.column_stack([positions / units, guide.T / _MARK_SPREAD])

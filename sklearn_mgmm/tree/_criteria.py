@@ -23,13 +23,25 @@ class Criterion(NamedTuple):
 
     @property
     def counts_entropy(self) -> bool:
-        """Whether it is on the mixture's likelihood, and not on labelled rows."""
+        """Whether it scores the mixture's likelihood, not that of labelled rows."""
         return self.name != "bayes_factor"
 
     def leaf_charges(
         self, groups: Groups, scores: Scores, prior: Prior, total: float
     ) -> Array:
-        """Return the charge (n_groups,) for each leaf, among ``total`` rows."""
+        """Return the charge (n_groups,) for each leaf, in nats.
+
+        Parameters
+        ----------
+        groups : Groups
+            The rows of each leaf.
+        scores : Scores
+            Their scores under ``prior``.
+        prior : Prior
+            The prior that the leaves share.
+        total : float
+            The independent rows of the whole mixture.
+        """
         counts = groups.counts
         d = len(prior.scale)
         if self.name == "aic":
@@ -69,8 +81,14 @@ def score_splits(
         The measurement variances.
     criterion : str
         One of ``CRITERIA``.
+
+    Returns
+    -------
+    gain, cost : ndarray of shape (n_splits,)
+        The cost is before the penalty.
     """
     n_splits = len(pairs)
+    # Three blocks of n_splits groups: the parents, the first children, and the second.
     statistics = np.concatenate([pairs.sum(axis=1), pairs[:, 0], pairs[:, 1]])
     groups = from_statistics(statistics, np.tile(noise, (3, 1)))
     groups = groups._replace(weights=statistics[:, 0, 0])
@@ -78,8 +96,8 @@ def score_splits(
     fit, evidence = np.reshape(assess(priors, groups), (2, 3, n_splits))
     counts = groups.weights.reshape(3, n_splits)
 
-    labels = xlogy(counts[1:], counts[1:] / counts[0]).sum(axis=0)
-    labelled_gain = fit[1] + fit[2] + labels - fit[0]
+    label_fit = xlogy(counts[1:], counts[1:] / counts[0]).sum(axis=0)
+    labelled_gain = fit[1] + fit[2] + label_fit - fit[0]
     if criterion == "bayes_factor":
         log_factor = evidence[1] + evidence[2] - evidence[0] + betaln(*(counts[1:] + 1))
         return labelled_gain, labelled_gain - log_factor

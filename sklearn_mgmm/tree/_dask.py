@@ -84,7 +84,19 @@ def map_chunks(
 def each_chunk(
     function: Callable[..., Any], X: DaskArray, sample_weight: Any, *columns: list[Any]
 ) -> list[Any]:
-    """Compute ``function(chunk, weights, ...)`` for every chunk, in order."""
+    """Compute ``function(chunk, weights, ...)`` for every chunk, in order.
+
+    Parameters
+    ----------
+    function : callable
+        It gets a chunk of X, its weights, and an entry of each of ``columns``.
+    X : Dask array of shape (n_rows, ...)
+        In chunks of whole rows.
+    sample_weight : array-like of shape (n_rows,), or None
+        In memory or on Dask.
+    *columns : list of length n_chunks
+        Further arguments.
+    """
     import dask
     import dask.array as da
 
@@ -107,14 +119,17 @@ def weighted_total(values: DaskArray, sample_weight: Any) -> tuple[float, float]
     """Return the weighted sum of a 1-D array, and the sum of the weights."""
     parts = each_chunk(lambda v, w: ((v * w).sum(), w.sum()), values, sample_weight)
     total, count = np.sum(parts, axis=0)
-    check_weights([count], 1)
+    check_weights([count], 1)  # It refuses weights that are all 0.
     return float(total), float(count)
 
 
 def _sample_chunk(
     rate: float, chunk: Array, weights: Array, seed: tuple[int, int]
 ) -> tuple[Array, Array, Array]:
-    """Return a random share of a chunk's rows, their weights, and its column limits."""
+    """Return a random share of a chunk's rows, their weights, and its column limits.
+
+    The shapes are as in ``sample_chunks``, but a chunk of no weight gives no limits.
+    """
     rows = check_chunk(chunk)[weights > 0]
     weights = weights[weights > 0]
     if not len(rows):
@@ -129,14 +144,32 @@ def _sample_chunk(
 def sample_chunks(
     X: DaskArray, sample_weight: Any, rate: float, seed: int
 ) -> tuple[Array, Array, Array]:
-    """Return that share of every chunk's rows, their weights, and the limits.
+    """Draw a share of every chunk's rows, and find the limits of the columns.
 
-    Those are the least and the greatest value of each column, in all the rows.
+    Parameters
+    ----------
+    X : Dask array of shape (n_rows, n_features)
+        In chunks of whole rows.
+    sample_weight : array-like of shape (n_rows,), or None
+        Rows of weight 0 are left out.
+    rate : float
+        The share to draw, at most 1.
+    seed : int
+        Seeds the draw.
+
+    Returns
+    -------
+    rows : ndarray of shape (n_drawn, n_features)
+        The sample.
+    weights : ndarray of shape (n_drawn,)
+        Their own sample weights.
+    limits : ndarray of shape (2, n_features)
+        The least and the greatest value of each column, drawn or not.
     """
     seeds = [(seed, i) for i in range(X.numblocks[0])]
     parts = each_chunk(partial(_sample_chunk, rate), X, sample_weight, seeds)
     rows, weights, limits = (np.concatenate(part) for part in zip(*parts, strict=True))
-    check_weights([weights.sum()], 1)
+    check_weights([weights.sum()], 1)  # It refuses weights that are all 0.
     return rows, weights, np.array([np.fmin.reduce(limits), np.fmax.reduce(limits)])
 
 
@@ -157,6 +190,7 @@ class Chunks(NamedTuple):
 def _expect_chunk(
     like: Prepared, query: Query, chunk: Array, weights: Array
 ) -> Expectation | None:
+    """Run an E-step on a chunk (n_rows, n_features), unless it has no weight."""
     used = weights > 0
     if not used.any():
         return None

@@ -10,7 +10,19 @@ from sklearn_mgmm.tree._nodes import LEAF
 def tree_text(
     tree: Bunch, names: Sequence[str], max_depth: int | None, digits: int
 ) -> str:
-    """Describe each node on one line, indented by its depth."""
+    """Describe each node on one line, indented by its depth.
+
+    Parameters
+    ----------
+    tree : Bunch
+        The node arrays.
+    names : sequence of n_features str
+        The names of the columns.
+    max_depth : int or None
+        The deepest level to show.
+    digits : int
+        The significant digits of each mean.
+    """
     labels = {node: label for label, node in enumerate(tree.leaves)}
     lines = []
     stack = [0]

@@ -55,7 +55,10 @@ class Fit(NamedTuple):
 
 
 def fit_tree(X: Array, weights: Array, settings: Settings) -> tuple[Fit, Array]:
-    """Fit weighted rows. Also return an order that brings similar rows together."""
+    """Fit weighted rows. Also return an order that brings similar rows together.
+
+    X has the shape (n_rows, n_features), and ``weights`` and the order (n_rows,).
+    """
     prepared = prepare(X, weights, settings)
     fit, groups = fit_prepared(prepared, settings)
     return fit, group_order(groups[prepared.inverse])
@@ -66,7 +69,16 @@ def prepare(
 ) -> Prepared:
     """Merge equal rows, and describe the columns and the weights.
 
-    If the rows are a sample, ``extent`` is the range of each column in the whole table.
+    Parameters
+    ----------
+    X : ndarray of shape (n_rows, n_features)
+        The rows, which may hold NaN.
+    weights : ndarray of shape (n_rows,)
+        Their sample weights. A row of weight 0 is left out.
+    settings : Settings
+        The parameters.
+    extent : ndarray of shape (n_features,), optional
+        If the rows are a sample, the range of each column in the whole table.
     """
     used = weights > 0
     inverse = np.zeros(len(X), np.intp)
@@ -92,6 +104,7 @@ def prepare(
         draws = _with_every_column(rows[weighted_sample(weights, size)], rows)
         columns = describe_columns(draws, extent, variance)
         Z = columns.standardize(rows)
+    # The search uses ``columns``, and the fitted model has the ``reported`` variances.
     reported = columns
     if variance is None:
         is_measured = len(rows) > FEW_LEVELS
@@ -101,12 +114,18 @@ def prepare(
         if is_measured and settings.least_leaves > 1:
             columns = blur_point_masses(columns, survey)
     background = Background.around(columns, extent, weights.sum())
-    table = Table(Z, weights, columns.noise, background, settings.n_jobs)
-    return Prepared(table, reported, unit, inverse)
+    table = Table(
+        Z=Z,
+        weights=weights,
+        noise=columns.noise,
+        background=background,
+        n_jobs=settings.n_jobs,
+    )
+    return Prepared(table=table, columns=reported, unit=unit, inverse=inverse)
 
 
 def fit_prepared(prepared: Prepared, settings: Settings) -> tuple[Fit, Array]:
-    """Fit distinct rows. Also return a group of similar rows for each."""
+    """Fit distinct rows. Also return labels (n_distinct,) that group similar rows."""
     table = prepared.table
     settings = settings.for_rows(table.n_distinct)
     if not settings.refine:
@@ -168,13 +187,15 @@ def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
     columns = prepared.columns
     # In order of their first column, so that labels mean the same from seed to seed.
     # The slice is empty if every column is constant.
-    firsts = mixture.statistics[:, 0, 1:2].sum(axis=1) / mixture.statistics[:, 0, 0]
-    order = np.argsort(firsts, kind="stable")
+    first_sums = mixture.statistics[:, 0, 1:2].sum(axis=1)
+    first_means = first_sums / mixture.statistics[:, 0, 0]
+    order = np.argsort(first_means, kind="stable")
     statistics = mixture.statistics[order]
     groups = _prior.to_groups(statistics, columns.noise, mixture.squares[order])
     prior = _prior.learn(groups, settings.covariance_type)
     leaves = _prior.estimate(groups, prior)
     scores = _prior.score(groups, prior)
+    # The tree stores costs before the penalty, so that ``cut`` can apply another.
     criterion = settings.criterion._replace(penalty=1.0)
     costs = criterion.leaf_charges(groups, scores, prior, groups.counts.sum())
     tree = join_leaves(
@@ -184,9 +205,12 @@ def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
     )
 
     is_tied = prior.dof >= _prior.TIED
-    covariance_type = "tied" if is_tied else "full"
     if prior.family.diagonal_components:
         covariance_type = "diag"
+    elif is_tied:
+        covariance_type = "tied"
+    else:
+        covariance_type = "full"
     outliers = mixture.outliers + prepared.earlier_outliers
     return Fit(
         tree=with_leaves(tree, columns.restore(leaves)),
@@ -202,7 +226,10 @@ def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
 
 
 def summarize(prepared: Prepared, statistics: Array, outliers: float) -> Bunch:
-    """Record each leaf's rows for ``partial_fit``, with no prior and no noise added."""
+    """Record each leaf's rows for ``partial_fit``, with no prior and no noise added.
+
+    ``statistics`` (n_leaves, d + 1, d + 1) are in the standardised columns.
+    """
     columns = prepared.columns
     groups = from_statistics(statistics, 0.0)._replace(weights=statistics[:, 0, 0])
     return make_summary(
@@ -221,7 +248,21 @@ def make_summary(
     unit: float = 1.0,
     outliers: float = 0.0,
 ) -> Bunch:
-    """Name the arrays that stand for the rows seen. The weights are counts."""
+    """Name the arrays that stand for the rows seen.
+
+    Parameters
+    ----------
+    groups : Gaussians
+        The moments of each leaf's rows, with their counts as weights.
+    variance : ndarray of shape (n_features,)
+        The measurement variances.
+    constant : ndarray of bool, of shape (n_features,)
+        The columns that held one value.
+    unit : float
+        The sample weight of one row of evidence.
+    outliers : float
+        The count of the rows that no leaf explains.
+    """
     return Bunch(
         counts=groups.weights,
         means=groups.means,
@@ -235,6 +276,6 @@ def make_summary(
 
 
 def _with_every_column(survey: Array, rows: Array) -> Array:
-    """Add rows to a survey of them, until each column has a value."""
+    """Add rows to a survey (n, n_features) of them, until each column has a value."""
     blank = np.flatnonzero(np.isnan(survey).all(axis=0))
     return np.vstack([survey, rows[np.isnan(rows[:, blank]).argmin(axis=0)]])

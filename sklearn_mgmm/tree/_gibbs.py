@@ -65,7 +65,11 @@ def _tiles(Z: Array, rows: Array, weights: Array) -> Tiles:
 
 @kernel
 def _chain_sample(rows: Array, weights: Array, count: float, phase: float) -> Array:
-    """Draw rows at even steps along their cumulative weight."""
+    """Draw up to ``CHAIN_ROWS`` of ``rows`` at even steps along their summed weight.
+
+    ``rows`` and ``weights`` are (n_rows,), and ``count`` is the sum of the weights.
+    ``phase``, in [0, 1), places the draws within their steps.
+    """
     sample = np.empty(int(min(max(count, 2.0), CHAIN_ROWS)), np.intp)
     at = 0
     reached = weights[0]
@@ -79,7 +83,10 @@ def _chain_sample(rows: Array, weights: Array, count: float, phase: float) -> Ar
 
 @routine
 def _posterior(statistics: Array, prior: Array, noise: Array, out: Array) -> None:
-    """Write the inverse Cholesky factor of the posterior's statistics."""
+    """Write the inverse Cholesky factor of the posterior's statistics.
+
+    ``statistics``, ``prior`` and ``out`` are lower triangles (d + 1, d + 1).
+    """
     size = len(out)
     for a in range(size):
         for b in range(a + 1):
@@ -101,6 +108,8 @@ def _class_form(
 
     The parameters are a draw from the posterior (by Bartlett's decomposition), or its
     point estimate. The density is averaged over the measurement error.
+
+    ``statistics`` and ``form`` are lower triangles (d + 1, d + 1).
     """
     prior, noise, root, row = model
     size = len(form)
@@ -138,7 +147,10 @@ def _odds_form(
     draw: bool | np.bool_,
     forms: Array,
 ) -> None:
-    """Write the log-odds of class 0 to ``forms[0]``, and class 1's own form."""
+    """Write the log-odds of class 0 to ``forms[0]``, and class 1's own form.
+
+    ``pair``, the classes' statistics, and ``forms`` have the shape (2, d + 1, d + 1).
+    """
     for k in range(2):
         _class_form(pair[k], model, rng, draw, forms[k])
     for a in range(forms.shape[1]):
@@ -148,7 +160,11 @@ def _odds_form(
 
 @routine
 def _evaluate(tile: Array, form: Array, work: Array, out: Array) -> None:
-    """Evaluate a lower-triangular quadratic form at each row of a tile."""
+    """Evaluate a lower-triangular quadratic form at each row of a tile.
+
+    ``tile`` is (d + 1, TILE), and ``form`` (d + 1, d + 1). The first ``TILE`` entries
+    of ``out`` get the values, and ``work`` is scratch.
+    """
     for i in range(TILE):
         out[i] = form[0, 0]
     for a in range(1, len(form)):
@@ -167,7 +183,7 @@ def _evaluate(tile: Array, form: Array, work: Array, out: Array) -> None:
 
 @routine
 def _complete(total: Array, pair: Array) -> None:
-    """Give class 1 whatever class 0 did not take."""
+    """Give class 1 of ``pair`` (2, d + 1, d + 1) what class 0 leaves of ``total``."""
     for a in range(len(total)):
         for b in range(a + 1):
             pair[1, a, b] = total[a, b] - pair[0, a, b]
@@ -181,7 +197,12 @@ def _label(
     work: Array,
     pair: Array,
 ) -> None:
-    """Sum the classes, with a row in class 0 if its log-odds pass its threshold."""
+    """Sum the classes, with a row in class 0 if its log-odds pass its threshold.
+
+    ``form`` (d + 1, d + 1) gives the log-odds, and ``pair`` (2, d + 1, d + 1) gets the
+    statistics. ``thresholds`` has at least ``TILE`` entries for each tile: logistic
+    variates to draw the labels, or zeros for the most probable.
+    """
     tiles, masses, total = data
     odds = work[1]
     _clear(pair[0])
@@ -202,7 +223,11 @@ def _e_step(
     pair: Array,
     shares: Array,
 ) -> tuple[float, float]:
-    """Run an E-step. Return the log-likelihood, up to a constant, and the entropy."""
+    """Run an E-step. Return the log-likelihood, up to a constant, and the entropy.
+
+    ``forms`` is from ``_odds_form``. ``pair`` (2, d + 1, d + 1) gets the statistics,
+    and ``shares[tile, i]`` each row's probability of class 0.
+    """
     tiles, masses, total = data
     odds = work[1]
     _clear(pair[0])
@@ -419,6 +444,7 @@ def find_split(
     work = np.empty((2, max(TILE, size)))
     zeros = np.zeros(CHAIN_ROWS)
     n_windows = len(logistic) - CHAIN_ROWS
+    # ``own`` is the form of the node as a single Gaussian.
     _class_form(node.total, model, rng, estimated, own)
 
     # A few sweeps from each start, on the sample.
@@ -454,7 +480,8 @@ def find_split(
     entropy = 0.0
     for step in range(n_passes):
         _odds_form(best, model, rng, estimated, forms)
-        # The forms hold counts in place of weights, which do not add up to the node's.
+        # The forms hold ln(count + 1) in place of ln(weight). This offset puts the
+        # children's on the scale of ``own``.
         offset = np.log((best[0, 0, 0] + best[1, 0, 0] + 2) / (count + 1))
         fit, entropy = _e_step(node, forms, work, best, shares)
         fit -= count * offset
@@ -469,5 +496,8 @@ def find_split(
 
 
 def row_statistics(Z: Array, rows: Array, weights: Array) -> Array:
-    """Return the lower triangle of the statistics of some rows."""
+    """Return the statistics (d + 1, d + 1), in the lower triangle, of ``Z[rows]``.
+
+    ``weights`` has the shape of ``rows``, (n_rows,).
+    """
     return _tiles(Z, rows, weights).total

@@ -36,8 +36,8 @@ class Sampler(NamedTuple):
 
 @dataclass(eq=False)
 class _Node:
-    # The turns from the root, in binary after a leading 1. They seed the node's chain,
-    # so its split does not depend on when, or on which thread, it is tried.
+    # The children of node p are 2p and 2p + 1. That number seeds the node's chain, so
+    # its split does not depend on when, or on which thread, it is tried.
     path: int
     rows: Array
     weights: Array
@@ -52,7 +52,7 @@ class _Node:
         return self.path.bit_length() - 1
 
     def divide(self, first: Array) -> None:
-        """Give the weights ``first`` to one child, and the rest to the other."""
+        """Give the weights ``first`` (n_rows,) to one child, the rest to the other."""
         children = []
         for side, weights in enumerate([first, self.weights - first]):
             (kept,) = (weights > 0).nonzero()
@@ -148,11 +148,14 @@ class Splitter:
         for node, gain, cost in zip(nodes, gains.tolist(), costs.tolist(), strict=True):
             node.gain = gain
             node.cost = cost
-            # Splits that do not pay come last, in order of gain.
-            profit = gain - self.criterion.penalty * cost
-            node.margin = profit if profit > 0 else -1 / (1 + max(gain, 0))
+            net_gain = gain - self.criterion.penalty * cost
+            if net_gain > 0:
+                node.margin = net_gain
+            else:  # Splits that do not pay come last, in order of gain.
+                node.margin = -1 / (1 + max(gain, 0))
 
     def _split(self, node: _Node) -> _Split:
+        """Give a node its children, and return what their split is scored by."""
         table = self.Z
         rows = node.rows
         noise = self._noise
@@ -174,15 +177,16 @@ class Splitter:
         left, right = node.children
         both_have_rows = len(left.rows) > 0 and len(right.rows) > 0
         if both_have_rows and min(pair[0, 0, 0], pair[1, 0, 0]) >= 0.5:
-            return _Split(pair, entropy, noise)
-        # The sampler has emptied a class, but a split may be needed for the count.
+            return _Split(pair=pair, entropy=entropy, noise=noise)
+        # The sampler has emptied a class. A given number of leaves may still need a
+        # split, so the rows are halved.
         is_left = np.arange(len(rows)) < len(rows) // 2
         node.divide(np.where(is_left, node.weights, 0))
         halves = [
             row_statistics(table, rows[half], node.weights[half])
             for half in (is_left, ~is_left)
         ]
-        return _Split(np.array(halves), 0.0, noise)
+        return _Split(pair=np.array(halves), entropy=0.0, noise=noise)
 
     def _generator(self, path: int) -> np.random.Generator:
         """Return this thread's generator, rewound to the start of a node's own stream.
@@ -228,7 +232,8 @@ def grow(
         # The children of the last split that the limit allows cannot be split.
         open_splits = splits[:-1] if n_leaves == most else splits
         batch = [c for node in open_splits for c in node.children if not c.tried]
-        # The later of these may yet be pushed out by children of the earlier.
+        # Near the limit, the children of the first splits may displace the later
+        # splits. So the children of those wait for another round.
         n_settled = n_leaves - 1 - len(batch) // 2
         batch = batch[: 2 * max((most - n_settled + 1) // 2, 1)]
 
@@ -239,7 +244,8 @@ def grow(
     for label, leaf in enumerate(leaves):
         labels[leaf.rows] = label
     lower = [row_statistics(splitter.Z, leaf.rows, leaf.weights) for leaf in leaves]
-    return Growth(splits, leaves, mirror(np.array(lower)), labels)
+    statistics = mirror(np.array(lower))
+    return Growth(splits=splits, leaves=leaves, statistics=statistics, groups=labels)
 
 
 def as_tree(growth: Growth, leaves: Gaussians) -> Bunch:
@@ -254,7 +260,11 @@ def as_tree(growth: Growth, leaves: Gaussians) -> Bunch:
 
 
 def _project(rows: Array, noise: Array) -> tuple[Array, Array]:
-    """Keep the principal axes of some rows, and their two most bimodal columns."""
+    """Keep the principal axes of some rows, and their two most bimodal columns.
+
+    Return the projection (n_rows, _MAX_COLUMNS) of ``rows`` (n_rows, d), and the
+    measurement variance along each of its axes.
+    """
     sample = strided_sample(rows, 4 * CHAIN_ROWS)
     sample = sample - sample.mean(axis=0)
     covariance = sample.T @ sample / len(sample) + np.diag(noise)
@@ -263,7 +273,9 @@ def _project(rows: Array, noise: Array) -> tuple[Array, Array]:
     blur = noise / covariance.diagonal()
     squares = unit * unit
     kurtosis = (squares * squares).mean(axis=0) + blur * (6 - 3 * blur)
-    bimodal = np.argsort(kurtosis - (squares * unit).mean(axis=0) ** 2)[:2]
+    skewness = (squares * unit).mean(axis=0)
+    bimodal = np.argsort(kurtosis - skewness**2)[:2]
+    # The last _MAX_COLUMNS - 2 eigenvectors, the greatest first.
     principal = np.linalg.eigh(covariance)[1][:, : 1 - _MAX_COLUMNS : -1]
     axes = np.linalg.qr(np.hstack([np.eye(len(noise))[:, bimodal], principal]))[0]
     return readonly(rows @ axes), noise @ axes**2

@@ -16,7 +16,8 @@ _N_DRAWS = 256
 def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch:
     """Merge the pair that loses least likelihood, until one node is left.
 
-    The weights of ``leaves`` are counts, and ``costs`` is what each was charged.
+    The weights of ``leaves`` are counts, and ``costs`` (n_leaves,) is what each was
+    charged. A split costs the mean charge of the leaves below it.
     """
     n_leaves = len(costs)
     merges = _agglomerate(leaves, max_depth)
@@ -25,7 +26,7 @@ def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch
         np.arange(n_leaves) + n_leaves - 1, np.arange(n_leaves - 1)[::-1]
     )
     children = np.vstack([number[merges[::-1]], np.full((n_leaves, 2), LEAF)])
-    totals = np.zeros((len(number), 2))
+    totals = np.zeros((len(number), 2))  # each node's summed cost, and its leaves
     totals[:n_leaves, 0] = costs
     totals[:n_leaves, 1] = 1
     for step, pair in enumerate(merges):
@@ -35,6 +36,7 @@ def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch
 
     tree = build_tree(children, np.zeros(len(number)), cost, leaves)
     inner = slice(n_leaves - 1)
+    # Minus the log-likelihood of each node's labelled rows, up to terms that cancel.
     volumes = tree.weight * whiten(tree.covariance)[1] / 2
     volumes -= tree.weight * np.log(tree.weight)
     left, right = (node_gaussians(tree, side) for side in children[inner].T)
@@ -45,23 +47,30 @@ def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch
 
 
 def _pair_entropies(first: Gaussians, second: Gaussians) -> Array:
-    """Estimate the summed entropy of the labels in each mixture of two Gaussians."""
+    """Estimate the summed entropy of the labels in each mixture of two Gaussians.
+
+    The weights are counts. Component k of ``first`` is mixed with component k of
+    ``second``, and the result has the shape (n_pairs,).
+    """
     draws = np.random.default_rng(0).standard_normal((first.means.shape[1], _N_DRAWS))
-    draws[:, 1::2] = -draws[:, ::2]
+    draws[:, 1::2] = -draws[:, ::2]  # antithetic pairs
     entropies = np.zeros(len(first.weights))
     for own, other in [(first, second), (second, first)]:
         inverse, log_det = whiten(own.covariances)
-        rival, rival_det = whiten(other.covariances)
+        other_inverse, other_log_det = whiten(other.covariances)
         rows = (own.means - other.means)[..., None] + np.linalg.inv(inverse) @ draws
-        distances = (draws**2).sum(axis=0) - ((rival @ rows) ** 2).sum(axis=1)
-        odds = np.log(other.weights / own.weights) + (log_det - rival_det) / 2
+        distances = (draws**2).sum(axis=0) - ((other_inverse @ rows) ** 2).sum(axis=1)
+        odds = np.log(other.weights / own.weights) + (log_det - other_log_det) / 2
         row_entropies = np.logaddexp(0, odds[:, None] + distances / 2)
         entropies += own.weights * row_entropies.mean(axis=1)
     return entropies
 
 
 def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
-    """Return the merges, in SciPy's numbering: merge i makes node ``n_leaves + i``."""
+    """Return the merges (n_leaves - 1, 2), of which merge i makes ``n_leaves + i``.
+
+    A merge is passed over if the tree could then no longer keep within ``max_depth``.
+    """
     n_leaves, n_features = leaves.means.shape
     statistics = to_statistics(leaves)
     costs = np.full((n_leaves, n_leaves), np.inf)
@@ -93,7 +102,8 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
             nodes[b] = LEAF
             widths[a] = 2 * max(widths[a], widths[b])
             statistics[a] += statistics[b]
-            costs[b] = costs[:, b] = np.inf
+            costs[b] = np.inf
+            costs[:, b] = np.inf
             others = np.flatnonzero((nodes != LEAF) & (nodes != nodes[a]))
             compare(np.full(len(others), a), others)
         stale = (nodes != LEAF) & ((nearest == a) | (nearest == b))

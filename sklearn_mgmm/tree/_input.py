@@ -15,7 +15,19 @@ from sklearn_mgmm.tree import _dask
 def check_rows(
     estimator: BaseEstimator, X: Any, *, reset: bool, max_columns: int = MAX_COLUMNS
 ) -> Any:
-    """Return X as floats, or as a Dask array whose chunks are checked when read."""
+    """Return X as floats, or as a Dask array whose chunks are checked when read.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Its ``n_features_in_`` and ``feature_names_in_`` are checked or set.
+    X : array-like or Dask collection of shape (n_rows, n_features)
+        The rows, which may hold NaN.
+    reset : bool
+        Whether to set those attributes, as ``fit`` does.
+    max_columns : int
+        A wider table is refused.
+    """
     shape: tuple[int, ...] = getattr(X, "shape", ())
     if len(shape) == 2:  # before any copy is made
         check_width(shape[1], max_columns)
@@ -31,7 +43,7 @@ def check_rows(
 def check_in_memory(
     estimator: BaseEstimator, X: Any, *, reset: bool, max_columns: int = MAX_COLUMNS
 ) -> Array:
-    """Return X as floats, for a method that is not lazy."""
+    """Do as ``check_rows`` for a method that is not lazy, and so refuse Dask."""
     if _dask.is_dask(X):
         raise ValueError(
             "This method takes rows in memory. Pass Dask's blocks one at a time."
@@ -42,7 +54,19 @@ def check_in_memory(
 def map_rows(
     estimator: BaseEstimator, X: Any, function: Callable[[Array], Array], empty: Array
 ) -> Array:
-    """Check X and apply a function, lazily for Dask. It gives ``empty`` for no rows."""
+    """Check X and apply a function to its rows, lazily for Dask.
+
+    Parameters
+    ----------
+    estimator : estimator
+        The fitted model whose columns X must have.
+    X : array-like or Dask collection of shape (n_rows, n_features)
+        The rows.
+    function : callable
+        From rows in memory to an array with an entry for each.
+    empty : ndarray of shape (0,) or (0, n_outputs)
+        Its result for no rows, which tells Dask the type and the width.
+    """
     width = max(estimator.n_features_in_, MAX_COLUMNS)
     rows = check_rows(estimator, X, reset=False, max_columns=width)
     if _dask.is_dask(rows):

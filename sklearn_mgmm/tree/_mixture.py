@@ -55,7 +55,10 @@ class FlatMixture:
         return GappyMixture(self._whitened)
 
     def labels(self, X: Array, n_jobs: int | None, order: Array | None = None) -> Array:
-        """Return each row's likeliest component. ``order`` changes only the speed."""
+        """Return each row's likeliest component. ``order`` changes only the speed.
+
+        X is (n_rows, n_features), and ``order`` and the result are (n_rows,).
+        """
         labels = classify(X, self._factors, n_jobs, self.varying, order)
         for rows, _, proba in self._gappy_posteriors(X):
             labels[rows] = proba.argmax(axis=1)
@@ -70,14 +73,17 @@ class FlatMixture:
         return table
 
     def log_density(self, X: Array, n_jobs: int | None) -> Array:
-        """Return the log-density of the values that each row has."""
+        """Return the log-density (n_rows,) of the values that each row has."""
         density, _ = posterior(X, self._factors, n_jobs, self.varying, proba=False)
         for rows, found, _ in self._gappy_posteriors(X):
             density[rows] = found
         return density
 
     def impute(self, X: Array, rng: np.random.Generator | None) -> Array:
-        """Fill the gaps with their conditional means or, given ``rng``, with a draw."""
+        """Fill the gaps with their conditional means or, given ``rng``, with a draw.
+
+        The result is a copy of X, of shape (n_rows, n_features).
+        """
         filled = np.where(np.isnan(X) & self.constant, self.gaussians.means[0], X)
         places = np.ix_(gappy_rows(X), self.varying)
         rows = X[places]
@@ -89,7 +95,7 @@ class FlatMixture:
         return filled
 
     def draw(self, components: Array, rng: np.random.Generator) -> Array:
-        """Draw a row from each of some components."""
+        """Draw rows (n, n_features), one from each of ``components`` (n,)."""
         drawn = self.gaussians.marginal(self.varying).draw(components, rng)
         if not self.constant.any():
             return drawn
@@ -105,9 +111,23 @@ class FlatMixture:
         labels: Array | None,
         n_jobs: int | None,
     ) -> tuple[Array, Array]:
-        """Return the mean and variance of the targets, given X and any ``labels``.
+        """Return the conditional mean and variance of some columns, given others.
 
-        X holds the input columns alone.
+        Parameters
+        ----------
+        X : ndarray of shape (n_rows, n_inputs)
+            The input columns alone.
+        inputs, targets : ndarray of shape (n_inputs,) and (n_targets,)
+            Indices of columns.
+        labels : ndarray of shape (n_rows,), or None
+            The component of each row. With None, all are blended by their posterior.
+        n_jobs : int or None
+            The number of threads.
+
+        Returns
+        -------
+        means, variances : ndarray of shape (n_rows, n_targets)
+            Of the targets.
         """
         gaussians = self.gaussians
         given = FlatMixture(gaussians.marginal(inputs), self.constant[inputs])
@@ -134,6 +154,7 @@ class FlatMixture:
                 means[block] = np.einsum("nti,ni->nt", coef[k], x) + at_center[k]
                 variances[block] = residuals[k]
 
+        # Rows with gaps came out as NaN above. Their targets become further gaps.
         gappy = gappy_rows(X)
         rows = np.pad(X[gappy], [(0, 0), (0, len(targets))], constant_values=np.nan)
         joint = GappyMixture(
@@ -144,7 +165,11 @@ class FlatMixture:
         return means, variances
 
     def affine(self, maps: Array, shift: Array) -> tuple[Gaussians, Array]:
-        """Map each component by its own matrix. Also return the constant columns."""
+        """Map each component by its own matrix. Also return the constant columns.
+
+        ``maps`` is (n_components, n_outputs, n_features), and ``shift`` broadcasts to
+        (n_components, n_outputs). The constant columns are a mask (n_outputs,).
+        """
         mapped = self.gaussians.affine(maps, shift)
         on_varying = maps[..., self.varying]
         constant = ~on_varying.any(axis=(0, 2)) & (np.ptp(mapped.means, axis=0) == 0)
@@ -154,12 +179,16 @@ class FlatMixture:
             raise ValueError(
                 "The rows of matrix are dependent, so the result has no density."
             )
-        mapped.covariances[:, constant] = mapped.covariances[:, :, constant] = 0
+        mapped.covariances[:, constant] = 0
+        mapped.covariances[:, :, constant] = 0
         mapped.covariances[:, constant, constant] = ROUNDING
         return mapped, constant
 
     def _gappy_posteriors(self, X: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Yield some rows with gaps, their log-densities and their responsibilities."""
+        """Yield some rows with gaps, their log-densities and their responsibilities.
+
+        The shapes are (n,) for the row numbers, (n,) and (n, n_components).
+        """
         gappy = gappy_rows(X)
         if len(gappy):
             rows = X[np.ix_(gappy, self.varying)]
@@ -168,6 +197,7 @@ class FlatMixture:
 
 
 def _has_independent_rows(matrices: Array) -> bool:
+    """Tell whether all the matrices (n, n_outputs, d) have the rank n_outputs."""
     norms = np.linalg.norm(matrices, axis=2, keepdims=True)
     if not norms.all():
         return False

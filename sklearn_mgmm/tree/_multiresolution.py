@@ -60,7 +60,7 @@ class TreeDensity:
         return FlatMixture(gaussians, self.constant)
 
     def log_density(self, X: Array, n_jobs: int | None) -> Array:
-        """Return each row's log-density, less a charge for leaving a constant."""
+        """Return the log-densities (n_rows,), less a charge for leaving a constant."""
         density = self.nodes.log_density(X, n_jobs)
         for block in blocks(len(X), BLOCK_VALUES // X.shape[1]):
             if self.outlier_weight:
@@ -73,7 +73,10 @@ class TreeDensity:
         return density
 
     def sample(self, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draw a leaf for each row, and then the row from it or from an ancestor."""
+        """Draw a leaf for each row, and then the row from it or from an ancestor.
+
+        Return the rows (n_rows, n_features) and their leaves (n_rows,).
+        """
         weights = self.leaves.gaussians.weights
         labels = rng.choice(len(weights), n_rows, p=weights)
         X = self.leaves.draw(labels, rng)
@@ -83,7 +86,7 @@ class TreeDensity:
         everything = FlatMixture(node_gaussians(self.tree, slice(None)), self.constant)
         X[coarse] = everything.draw(levels[chosen[coarse], labels[coarse]], rng)
 
-        # A Cauchy variable is a Gaussian one over the size of another.
+        # A Cauchy variable is a Gaussian one over the absolute value of another.
         tail = np.flatnonzero(rng.random(n_rows) < self.outlier_weight)
         center = self.tree.mean[0]
         offsets = self._root.draw(np.zeros(len(tail), np.intp), rng) - center
@@ -92,7 +95,10 @@ class TreeDensity:
 
     @cached_property
     def _levels(self) -> tuple[Array, Array]:
-        """Each leaf's node at each level, the leaves first, and the levels' weights."""
+        """Each leaf's node at each level, the leaves first, and the levels' weights.
+
+        The shapes are (n_cuts + 1, n_leaves) and (n_cuts + 1,).
+        """
         cuts = doubling_cuts(self.tree)
         shares = np.append(
             1 - self.backoff, np.full(len(cuts), self.backoff / len(cuts))
@@ -106,7 +112,7 @@ class TreeDensity:
         )
 
     def _cauchy(self, X: Array) -> Array:
-        """Return the log-density of the tail, over the values that each row has."""
+        """Return the tail's log-density (n_rows,), over the values that a row has."""
         known = ~np.isnan(X)
         peaks = self._root.log_density(np.where(known, self.tree.mean[0], np.nan), None)
         distances = 2 * (peaks - self._root.log_density(X, None))
@@ -115,7 +121,10 @@ class TreeDensity:
         return peaks + constant - (1 + d) / 2 * np.log1p(distances)
 
     def _departures(self, X: Array) -> Array:
-        """Charge rows that leave a constant. It has no density, but they are odd."""
+        """Return the nats (n_rows,) charged for other values in constant columns.
+
+        Such a column has no density, but a row that differs in it should score low.
+        """
         usual = self.tree.mean[0, self.constant]
         errors = np.sqrt(ROUNDING) * np.maximum(abs(usual), 1)
         gaps = np.nan_to_num(X[:, self.constant] - usual)

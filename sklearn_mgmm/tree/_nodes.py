@@ -22,10 +22,20 @@ def best_first(
     least: float,
     most: float,
 ) -> Iterator[_Node]:
-    """Yield the nodes to split, by margin, until there are ``most`` leaves.
+    """Yield the nodes to split, the one with the greatest margin first.
 
-    Past ``least`` leaves, a margin must be positive. -inf marks a node with no split.
+    Parameters
+    ----------
+    roots : sequence of nodes
+        The first leaves.
+    margin : callable
+        Gives a node's margin, or -inf if it has no split.
+    children : callable
+        Gives a node's children.
+    least, most : float
+        Past ``least`` leaves, a margin must be positive. Splitting ends at ``most``.
     """
+    # The heap holds the leaves. Its middle entries break ties, as nodes have no order.
     heap = sorted((-margin(root), -i, root) for i, root in enumerate(roots))
     while len(heap) < most:
         n_leaves = len(heap)
@@ -41,7 +51,14 @@ def best_first(
 def build_tree(children: Array, gain: Array, cost: Array, leaves: Gaussians) -> Bunch:
     """Assemble a tree whose ancestors have the exact moments of their leaves.
 
-    ``children`` has shape (n_nodes, 2), and ``leaves`` is in order of node number.
+    Parameters
+    ----------
+    children : ndarray of shape (n_nodes, 2)
+        Each node's children, or ``LEAF``.
+    gain, cost : ndarray of shape (n_nodes,)
+        Of each node's split. Those of leaves are ignored.
+    leaves : Gaussians
+        In order of node number.
     """
     is_leaf = children[:, 0] == LEAF
     parent = np.full(len(children), LEAF)
@@ -99,24 +116,32 @@ def cut_tree(
     *,
     all_pay: bool,
 ) -> Bunch:
-    """Keep the best splits within the limits, of those that pay or are taken to."""
+    """Return the coarser tree that keeps the best splits within the limits.
+
+    Parameters
+    ----------
+    tree : Bunch
+        The node arrays.
+    penalty : float
+        Splits are ranked by gain - penalty * cost, and pay if that is positive.
+    max_depth, max_leaves : int or None
+        The limits.
+    all_pay : bool
+        Whether to keep splits that do not pay, as far as the limits allow.
+    """
     children = child_pairs(tree)
     margins = np.where(children[:, 0] == LEAF, -np.inf, tree.gain - penalty * tree.cost)
     if max_depth is not None:
         margins[tree.depth >= max_depth] = -np.inf
     most = max_leaves or np.inf
+    least = most if all_pay else 1
     splits = list(
-        best_first(
-            [0],
-            margins.__getitem__,
-            lambda n: tuple(children[n]),
-            most if all_pay else 1,
-            most,
-        )
+        best_first([0], margins.__getitem__, lambda n: tuple(children[n]), least, most)
     )
     keep = np.isin(tree.parent, [LEAF, *splits])
     is_leaf = ~np.isin(np.arange(len(keep)), splits)
-    children = np.where(is_leaf[:, None], LEAF, (np.cumsum(keep) - 1)[children])
+    new_numbers = np.cumsum(keep) - 1
+    children = np.where(is_leaf[:, None], LEAF, new_numbers[children])
     leaves = node_gaussians(tree, keep & is_leaf)
     cut = build_tree(children[keep], tree.gain[keep], tree.cost[keep], leaves)
     if keep.all():

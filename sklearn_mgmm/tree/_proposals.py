@@ -47,11 +47,11 @@ class Division(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, labels: Array) -> "Division":
-        """Make a leaf of each label that is used."""
+        """Make a leaf of each label that occurs in ``labels`` (n_rows,)."""
         statistics = statistics_by_label(table.Z, labels, table.weights)
         squares = np.bincount(labels, table.weights**2)
         used = statistics[:, 0, 0] > 0
-        return cls(statistics[used], squares[used], labels)
+        return cls(statistics=statistics[used], squares=squares[used], groups=labels)
 
 
 Proposal = Callable[[Table, Whitened, Settings], Division | None]
@@ -68,7 +68,7 @@ def extend(table: Table, leaves: Whitened, settings: Settings) -> Division:
 
 
 def split(table: Table, leaves: Whitened, settings: Settings) -> Division:
-    """Split the leaves whether that pays or not, to see past a split that does not."""
+    """Split the leaves whether that pays or not, as a later split may then pay."""
     n_leaves = len(leaves.weights)
     most = settings.most_leaves
     size = min(
@@ -117,7 +117,10 @@ def whitened_start(table: Table, _: Whitened, settings: Settings) -> Division:
 
 
 def _draw(table: Table, leaves: Whitened, settings: Settings) -> Array:
-    """Draw a leaf for each row, which keeps them Gaussian. Outliers get another."""
+    """Draw a leaf (n_rows,) for each row. Outliers get the label ``n_leaves``.
+
+    The most probable leaf would cut the tails off, whereas draws stay Gaussian.
+    """
     uniforms = np.random.default_rng(settings.seed).random(len(table.Z))
     density, labels = draw_labels(table.Z, factorize(leaves), uniforms, table.n_jobs)
     labels[density < table.background.floor] = len(leaves.weights)
@@ -125,7 +128,7 @@ def _draw(table: Table, leaves: Whitened, settings: Settings) -> Array:
 
 
 def _grow(table: Table, labels: Array, settings: Settings, crisp: bool) -> Division:
-    """Grow a tree from the rows of each label."""
+    """Grow a tree from the rows of each label. ``labels`` has the shape (n_rows,)."""
     roots = [rows for rows in group_rows(labels, labels.max() + 1) if len(rows)]
     splitter = Splitter(
         table.Z,
@@ -140,21 +143,28 @@ def _grow(table: Table, labels: Array, settings: Settings, crisp: bool) -> Divis
     least = settings.least_leaves
     growth = grow(splitter, table.weights, roots, least, settings.most_leaves)
     squares = [leaf.weights @ table.weights[leaf.rows] for leaf in growth.leaves]
-    return Division(growth.statistics, np.array(squares), growth.groups)
+    return Division(
+        statistics=growth.statistics, squares=np.array(squares), groups=growth.groups
+    )
 
 
 def _sample(table: Table, n_leaves: int) -> Table:
+    """Return enough rows to start that many leaves from."""
     return table.sample(max(_KMEANS_ROWS, _KMEANS_ROWS_PER_LEAF * n_leaves))
 
 
 def _divide(table: Table, sample: Table, labels: Array) -> Division:
-    """Make leaves from the labels of a sample, and group all rows by their means."""
+    """Make leaves from the labels of a sample, and group all rows by their means.
+
+    ``labels`` has the shape (n_sampled,).
+    """
     division = Division.of(sample, labels)
     means = division.statistics[:, 0, 1:] / division.statistics[:, 0, :1]
     return division._replace(groups=vq(table.Z, means)[0])
 
 
 def _whitened(table: Table) -> Array:
+    """Return the rows (n_rows, d) on their principal axes, each of unit variance."""
     covariance = np.cov(table.Z.T, bias=True) + np.diag(table.noise)
     values, axes = np.linalg.eigh(covariance)
     return table.Z @ (axes / np.sqrt(np.maximum(values, 1e-12 * values[-1])))
@@ -168,7 +178,7 @@ def _kmeans(points: Array, weights: Array, size: int, seed: int) -> Array:
 
 
 def _tied_em(table: Table, labels: Array) -> Array:
-    """Improve labels by EM with one covariance for all, which is cheap and steady."""
+    """Improve labels (n_rows,) by EM with one covariance, which is cheap and steady."""
     Z = table.Z
     scatter = (Z.T * table.weights) @ Z + np.diag(table.noise * table.weights.sum())
     scatter += 1e-9 * np.diag(scatter.diagonal())  # more than it loses to rounding

@@ -31,7 +31,9 @@ class Mixture(NamedTuple):
     statistics: Array  # (n_leaves, d + 1, d + 1)
     squares: Array  # (n_leaves,), the sum of each leaf's squared sample weights
     prior: _prior.Prior
-    earlier: Array  # the part of the statistics that is from rows no longer held
+    # The part of the statistics that is from rows no longer held. If there are no such
+    # rows, it is zeros of shape (n_leaves, 1, 1).
+    earlier: Array
     objective: float = -np.inf  # in nats
     entropy: float = 0.0  # of the labels
     outliers: float = 0.0  # the weight of the rows that no leaf explains
@@ -78,18 +80,23 @@ class Refiner:
     def start(
         self, statistics: Array, squares: Array, earlier: Array | None = None
     ) -> Mixture:
-        """Learn a prior for new leaves."""
+        """Learn a prior for new leaves.
+
+        ``Mixture`` describes the arrays. By default no rows are from earlier batches.
+        """
         groups = _prior.to_groups(statistics, self.noise, squares)
         prior = _prior.learn(groups, self.settings.covariance_type)
         if earlier is None:
             earlier = np.zeros((len(statistics), 1, 1))
-        return Mixture(statistics, squares, prior, earlier)
+        return Mixture(
+            statistics=statistics, squares=squares, prior=prior, earlier=earlier
+        )
 
     def refine(self, source: RowSource, mixture: Mixture, patience: int = 0) -> Mixture:
         """Remove leaves, with EM in between, and return the best mixture on the way.
 
-        A leaf that bridges clusters has bent its neighbours around it, and looks useful
-        until they have moved back. So ``patience`` removals may fail to pay.
+        Removing a leaf that bridges two clusters pays only once EM has moved its
+        neighbours. So pruning goes on through ``patience`` removals that do not pay.
         """
         least = self.settings.least_leaves
         while mixture.n_leaves > self.settings.most_leaves:
@@ -97,7 +104,7 @@ class Refiner:
         mixture = self.converge(source, mixture)
         best = mixture
         n_failures = 0
-        n_trial = 1
+        n_trial = 1  # the fewest leaves to remove at once
         while mixture.n_leaves > least and n_failures <= patience:
             n_before = mixture.n_leaves
             mixture, n_paid = self._remove(source, mixture, n_trial)
@@ -157,10 +164,10 @@ class Refiner:
         """
         for _ in range(_SHARP_PASSES):
             leaves = mixture.leaves(self.noise)
-            heights = _SHARPNESS * np.log(leaves.weights)
-            heights += (1 - _SHARPNESS) / 2 * leaves.log_dets
+            log_weights = _SHARPNESS * np.log(leaves.weights)
+            log_weights += (1 - _SHARPNESS) / 2 * leaves.log_dets
             # These weights are so large that no row falls to the outliers' background.
-            weights = np.exp(np.maximum(heights - heights.max() + 600, -600))
+            weights = np.exp(np.maximum(log_weights - log_weights.max() + 600, -600))
             sharper = Gaussians(weights, leaves.means, leaves.covariances / _SHARPNESS)
             mixture, _, _ = self._expect(source, mixture, Whitened.of(sharper))
         return mixture
@@ -198,14 +205,23 @@ class Refiner:
         leaves: Whitened,
         moments: bool = False,
     ) -> tuple[Mixture, Whitened, Expectation]:
-        """Take an E-step, and take it again without any leaves that it empties."""
+        """Take an E-step, and take it again without any leaves that it empties.
+
+        Return the mixture with its new statistics, the leaves that are left, and the
+        E-step of those.
+        """
         earlier = mixture.earlier
         while True:
             self.n_passes += 1
             no_partners = np.empty((len(earlier), 0), np.intp)
-            step = source.e_step(
-                Query(leaves, self.noise, no_partners, self.dof, moments)
+            query = Query(
+                leaves=leaves,
+                noise=self.noise,
+                partners=no_partners,
+                dof=self.dof,
+                moments=moments,
             )
+            step = source.e_step(query)
             statistics = step.statistics + earlier
             squares = step.squares + earlier[:, 0, 0]
             counts = _prior.effective_counts(statistics[:, 0, 0], squares)
@@ -237,7 +253,8 @@ class Refiner:
         leaves = mixture.leaves(self.noise)
         partners = nearest_partners(leaves, _N_PARTNERS)
         self.n_passes += 1
-        step = source.e_step(Query(leaves, self.noise, partners, self.dof))
+        query = Query(leaves=leaves, noise=self.noise, partners=partners, dof=self.dof)
+        step = source.e_step(query)
         earlier = mixture.earlier.copy()
         # A trace of the old statistics keeps a leaf that has just emptied from 0 / 0.
         statistics = step.statistics + earlier + 1e-9 * mixture.statistics
@@ -250,15 +267,17 @@ class Refiner:
         gains = np.maximum(by_merging, by_deleting[:, None]).round(4)
 
         alive = np.ones(mixture.n_leaves, bool)
-        free = np.ones(mixture.n_leaves, bool)
+        untouched = np.ones(mixture.n_leaves, bool)
         excess = mixture.n_leaves - self.settings.most_leaves
         n_paid = 0
         for rank, index in enumerate(np.argsort(-gains, axis=None, kind="stable")):
             leaf, column = divmod(index, partners.shape[1])
             partner = partners[leaf, column]
             pays = gains[leaf, column] > 0
-            # Far down the ranking, a removal after the next pass is the better one.
-            needed = np.sum(~alive) < n_trial or (excess > 0 and rank <= 2 * excess)
+            # To meet the limit, only high-ranking removals are made. The rest of the
+            # excess waits for the next pass, which scores the leaves anew.
+            for_limit = excess > 0 and rank <= 2 * excess
+            needed = np.sum(~alive) < n_trial or for_limit
             if not (pays or needed) or alive.sum() == self.settings.least_leaves:
                 break
             if has_earlier[leaf] and has_earlier[partner] and excess <= 0:
@@ -266,24 +285,34 @@ class Refiner:
             merged = by_merging[leaf, column] >= by_deleting[leaf]
             # Each removal was scored with the leaves around it in place.
             involved = [leaf, partner] if merged else [leaf, *partners[leaf]]
-            if free[involved].all():
+            if untouched[involved].all():
                 if merged:
                     statistics[partner] += statistics[leaf]
                     squares[partner] += squares[leaf]
                     earlier[partner] += earlier[leaf]
                 alive[leaf] = False
-                free[involved] = False
+                untouched[involved] = False
                 excess -= 1
                 if pays:
                     n_paid += 1
         groups = _prior.to_groups(statistics[alive], self.noise, squares[alive])
         prior, _ = _prior.choose_dof(groups, mixture.prior)
-        return Mixture(statistics[alive], squares[alive], prior, earlier[alive]), n_paid
+        pruned = Mixture(
+            statistics=statistics[alive],
+            squares=squares[alive],
+            prior=prior,
+            earlier=earlier[alive],
+        )
+        return pruned, n_paid
 
     def _gains(
         self, mixture: Mixture, partners: Array, step: Expectation
     ) -> tuple[Array, Array]:
-        """Return the gains of merging each leaf with each partner, or deleting it."""
+        """Return the gains of merging each leaf with each partner, or deleting it.
+
+        The first has the shape of ``partners``, (n_leaves, n_partners), and the second
+        (n_leaves,).
+        """
         criterion = self.settings.criterion
         n_leaves = mixture.n_leaves
         prior = mixture.prior
@@ -309,7 +338,10 @@ class Refiner:
 
 
 def _with_pairs(sums: Array, partners: Array) -> Array:
-    """Append, to the sums of each leaf, those of each leaf with each partner."""
+    """Append, to the sums of each leaf, those of each leaf with each partner.
+
+    ``sums`` is (n_leaves, ...), and the result (n_leaves · (1 + n_partners), ...).
+    """
     return np.concatenate([sums, *(sums[:, None] + sums[partners])])
 
 

@@ -19,6 +19,7 @@ class DistinctRows(NamedTuple):
 
 @kernel
 def _limits(X: Array) -> Array:
+    """Return the least and the greatest value (2, n_features), ignoring NaN."""
     limits = np.full((2, X.shape[1]), np.nan)
     for i in range(len(X)):
         for j in range(X.shape[1]):
@@ -32,17 +33,24 @@ def _limits(X: Array) -> Array:
 
 @kernel
 def _project(X: Array, origin: Array, direction: Array) -> Array:
-    """Project the rows. Unlike in BLAS, equal rows give exactly equal results."""
+    """Project the rows X (n_rows, n_features) to sort keys (n_rows,).
+
+    Unlike in BLAS, equal rows give exactly equal results.
+    """
     keys = np.zeros(len(X))
     for i in range(len(X)):
         for j in range(X.shape[1]):
             term = (X[i, j] - origin[j]) * direction[j]
+            # A gap adds a number of its column's own, so that patterns do not tie.
             keys[i] += -np.sqrt(j + np.pi) if np.isnan(term) else term
     return keys
 
 
 def distinct_rows(X: Array, weights: Array) -> DistinctRows:
-    """Sort the rows and merge the equal ones. All weights must be positive."""
+    """Sort the rows and merge the equal ones. All weights must be positive.
+
+    X has the shape (n_rows, n_features), and ``weights`` (n_rows,).
+    """
     X = readonly(X)
     low, high = _limits(X)
     extent = column_extent(low, high)
@@ -62,8 +70,10 @@ def distinct_rows(X: Array, weights: Array) -> DistinctRows:
     inverse[order] = np.cumsum(is_new) - 1
     if len(tied):
         values = values[is_new]
-    return DistinctRows(values, np.bincount(inverse, weights), inverse, extent)
+    totals = np.bincount(inverse, weights)
+    return DistinctRows(values=values, weights=totals, inverse=inverse, extent=extent)
 
 
 def _differ(first: Array, second: Array) -> Array:
+    """Mark the rows (n,) in which two tables (n, d) differ. NaN equals NaN here."""
     return ((first != second) & ~(np.isnan(first) & np.isnan(second))).any(axis=1)

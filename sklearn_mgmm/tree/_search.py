@@ -54,13 +54,13 @@ def search(table: Table, refiner: Refiner) -> Found:
     rng = np.random.default_rng(settings.seed)
     samples = _samples(table, settings)
     first = next(samples)
-    root = Division.of(
-        replace(first, Z=np.nan_to_num(first.Z)), np.zeros(len(first.Z), np.intp)
-    )
+    # The columns are centred, so a gap starts at its column's centre.
+    filled = replace(first, Z=np.nan_to_num(first.Z))
+    root = Division.of(filled, np.zeros(len(first.Z), np.intp))
     mixture = refiner.start(root.statistics, root.squares)
     best = Found(refiner.converge(first, mixture), root.groups)
 
-    if settings.least_leaves > 1:
+    if settings.least_leaves > 1:  # The number of leaves is given.
         best = _given_number(first, best.mixture, refiner, rng)
     else:
         proposals = [extend, split, _proposals.restart, _proposals.fine_kmeans]
@@ -129,7 +129,7 @@ def _best_of(
             if proposal is not split and abs(gain) < _SAME * n_rows:
                 break
         elif best.mixture.n_leaves == settings.most_leaves:
-            break  # The leaves only compress the table, and any way will do.
+            break  # At the limit the leaves only compress the rows; any start will do.
     return best
 
 
@@ -139,7 +139,7 @@ def _gain(new: Mixture, old: Mixture, least_leaves: int) -> float:
     if more_leaves:
         return np.inf if more_leaves > 0 else -np.inf
     gain = new.objective - old.objective
-    if least_leaves > 1:  # Of so many groups, those that overlap least are meant.
+    if least_leaves > 1:  # For a given number, prefer the groups that overlap least.
         gain -= new.entropy - old.entropy
     return gain
 
@@ -157,7 +157,8 @@ def _refine(
     whole = table.completed(leaves, rng)
     settings = refiner.settings._replace(seed=int(rng.integers(2**31)))
     kept = np.arange(len(table.Z))
-    if 0 < best.outliers < LEAST_ROWS:  # Too few for a leaf, they could only mislead.
+    # Outliers that are too few for a leaf are hidden from the proposal.
+    if 0 < best.outliers < LEAST_ROWS:
         density, _ = posterior(whole.Z, factorize(leaves), table.n_jobs, proba=False)
         kept = np.flatnonzero(density >= min(table.background.floor, density.max()))
         whole = whole.take(kept)
@@ -227,5 +228,5 @@ def _carry_over(
 
 
 def _by_group(table: Table, groups: Array) -> Table:
-    """Bring the rows of each group together, so that an E-step can skip most leaves."""
+    """Sort the rows by ``groups`` (n_rows,), so that an E-step skips most leaves."""
     return table.take(group_order(groups))

@@ -71,8 +71,8 @@ def read_settings(
         n_components=given.n_components,
         max_depth=given.max_depth,
         covariance_type=given.covariance_type,
-        criterion=Criterion(given.criterion, penalty, given.tol),
-        sampler=Sampler(given.n_init, given.n_sweeps),
+        criterion=Criterion(name=given.criterion, penalty=penalty, tol=given.tol),
+        sampler=Sampler(n_init=given.n_init, n_sweeps=given.n_sweeps),
         refine=given.refine,
         measurement_variance=variance,
         max_iter=given.max_iter,
@@ -103,6 +103,7 @@ def _size(given: Bunch) -> tuple[int | None, int]:
 
 
 def _check_variance(variance: ArrayLike, n_features: int) -> Array:
+    """Return one measurement variance, or one for each column, as (n_features,)."""
     values = check_array(
         np.atleast_1d(variance),
         ensure_2d=False,

@@ -30,7 +30,19 @@ RECENT_ROWS = 4096
 
 
 def update(summary: Bunch | None, X: Array, weights: Array, settings: Settings) -> Fit:
-    """Fit a batch together with what ``summary`` holds of the rows before it."""
+    """Fit a batch together with what ``summary`` holds of the rows before it.
+
+    Parameters
+    ----------
+    summary : Bunch or None
+        From the last fit, or None for the first batch.
+    X : ndarray of shape (n_rows, n_features)
+        The batch.
+    weights : ndarray of shape (n_rows,)
+        Its sample weights.
+    settings : Settings
+        The parameters.
+    """
     if not settings.refine:
         raise ValueError("partial_fit joins batches by EM, so it needs refine=True.")
     if summary is None:
@@ -44,6 +56,7 @@ def update(summary: Bunch | None, X: Array, weights: Array, settings: Settings) 
         fit = fit_tree(X, weights, settings)[0]
     if len(X) >= RECENT_ROWS:
         return fit
+    # The rows are still few, so they are kept as they are, beside the old summary.
     return fit._replace(
         summary=Bunch(**{**summary, "recent_rows": X, "recent_weights": weights})
     )
@@ -96,16 +109,26 @@ def _prepare(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Pr
         variance[np.isinf(variance)] = 0
     columns = describe_columns(np.vstack([both[: -len(X)], sample]), extent, variance)
     Z = columns.standardize(rows)
-    # A batch that repeats its rows, or those of the last, is no more evidence for that.
+    # Repeated rows are no further evidence, so the unit never falls between batches.
     unit = max(summary.unit, weight_unit(Z, weights)[0])
     weights /= unit
     total = summary.counts.sum() * summary.unit / unit + weights.sum()
     background = Background.around(columns, extent, total)
-    table = Table(Z, weights, columns.noise, background, settings.n_jobs)
+    table = Table(
+        Z=Z,
+        weights=weights,
+        noise=columns.noise,
+        background=background,
+        n_jobs=settings.n_jobs,
+    )
     if settings.measurement_variance is None:
         columns = cap_variances(columns)
     return Prepared(
-        table, columns, unit, inverse, summary.outliers * summary.unit / unit
+        table=table,
+        columns=columns,
+        unit=unit,
+        inverse=inverse,
+        earlier_outliers=summary.outliers * summary.unit / unit,
     )
 
 

@@ -48,7 +48,7 @@ class Background(NamedTuple):
 
     @classmethod
     def around(cls, columns: Columns, extent: Array, total: float) -> "Background":
-        """Span columns of that extent, for a table of ``total`` rows."""
+        """Span columns of that extent (n_features,), for ``total`` rows."""
         keep = columns.varying
         # As dense as the peak of a Gaussian whose standard deviation is the extent.
         # That is never within the measurement error, or every row would be an outlier.
@@ -74,7 +74,7 @@ class Table:
 
     @property
     def n_distinct(self) -> int:
-        """The number of rows, unless they differ only in their gaps."""
+        """The number of rows, or 1 if no column varies and only their gaps differ."""
         return len(self.Z) if self.Z.shape[1] else 1
 
     @cached_property
@@ -136,7 +136,7 @@ class Table:
 
     @cached_property
     def _floors(self) -> Array:
-        """The background's log-density at each row, over the values that it has."""
+        """The background's log-density (n_rows,), over the values that a row has."""
         floors = np.full(len(self.Z), self.background.floor)
         floors[self.gappy] += np.isnan(self.Z[self.gappy]) @ self.background.log_widths
         return floors

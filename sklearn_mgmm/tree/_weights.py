@@ -30,12 +30,15 @@ def weight_unit(Z: Array, weights: Array) -> tuple[float, bool]:
     Z holds distinct, standardised rows. Where they are scattered, a repeat is a copy,
     and Kish's effective size applies. On a filled grid the weights are counts, in
     whatever unit makes their noise Poisson.
+
+    Z has the shape (n_rows, d), and ``weights`` (n_rows,).
     """
     if weights.min() == weights.max() <= 1:
         return float(weights[0]), False
     # A value that many rows share, such as all zeros, must not stand for the rest.
     rank = max(len(weights) - 1 - _N_HEAVIEST, 0)
     usual = np.minimum(weights, np.partition(weights, rank)[rank])
+    # Σw² / Σw, scaled so that no square overflows.
     kish = float(usual.max() * np.average(usual / usual.max(), weights=usual))
     if len(Z) <= FEW_LEVELS:
         return (min(kish, 1.0), True) if weights.max() > 1 else (kish, False)
@@ -65,6 +68,8 @@ def _grid_lines(Z: Array, weights: Array) -> Array | None:
     """Return some runs of five rows at even steps, or None if Z is no filled grid.
 
     It is one if enough rows lie halfway between two of their neighbours.
+
+    Z is (n_rows, d), and the result holds row numbers, (n_runs, 5).
     """
     if 2 ** Z.shape[1] > len(Z):  # Too few rows for one cell, and a slow search.
         return None
@@ -83,7 +88,7 @@ def _grid_lines(Z: Array, weights: Array) -> Array | None:
 
 
 def _dispersion(counts: Array) -> float:
-    """Estimate the ratio of variance to mean from runs of five cells."""
+    """Estimate the ratio of variance to mean from runs of five counts (n_runs, 5)."""
     if not len(counts):
         return np.inf
     squares = (np.log(counts) @ _FOURTH_DIFFERENCE) ** 2
