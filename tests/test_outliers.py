@@ -125,3 +125,19 @@ def test_the_limit_on_columns():
     assert fit(normal(30, 4096)).n_features_in_ == 4096
     with pytest.raises(ValueError, match="limit is 4,096"):
         fit(np.zeros((30, 4097), np.uint8))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wild_values_do_not_hide_milder_outliers(seed):
+    X = normal(1000, 4, seed=seed)
+    X[:10, 0] = 6
+    X[10:13, :2] = -1e9, 1e9
+    assert np.mean(fit(X).predict(X[:10]) < 0) >= 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_column_that_is_mostly_zero_does_not_hide_outliers(seed):
+    X = normal(1000, 3, seed=seed)
+    X[np.random.default_rng(seed + 5).random(1000) < 0.85, 2] = 0
+    X[:10] = [4.5, 0, 0] + X[:10] * [0.3, 0.3, 0]
+    assert auc(X, 10) > 0.91

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sklearn_mgmm import ImageFeatures
-from sklearn_mgmm.features._texture import SCALES, blobworld, texture_at_scale
+from sklearn_mgmm.features._texture import blobworld, texture_at_scale
 
 TEXTURES = ["contrast", "anisotropy", "polarity"]
 
@@ -50,8 +50,9 @@ def test_ramp_stripes_and_flat():
 
 def test_scale_follows_the_period():
     x = np.indices((40, 90))[1]
+    # The scales are numbered in steps of half a pixel.
     scales = [
-        np.median(SCALES[measure(np.sin(2 * np.pi * x / period))[1]])
+        np.median(measure(np.sin(2 * np.pi * x / period))[1]) / 2
         for period in (4.3, 8.3)
     ]
     assert 0.5 < scales[0] < scales[1]

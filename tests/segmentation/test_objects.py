@@ -26,6 +26,12 @@ def test_an_ellipse_stays_whole(radius):
     assert split_objects(np.hypot((x + y) / 3, x - y) < 1.4).max() == 1
 
 
+@pytest.mark.parametrize("slope", [0.6, 0.7])
+def test_a_slanted_rod_is_not_cut_at_the_steps_of_its_outline(slope):
+    y, x = np.indices((80, 80))
+    assert split_objects(np.pad(abs(y - 20 - slope * x) < 3, 3)).max() == 1
+
+
 def test_thick_slices_need_their_spacing():
     pair = balls((16, 30, 30), [[14, 15, 15], [32, 15, 15]], 11, [3, 1, 1])
     assert split_objects(np.any(pair, axis=0), spacing=(0.6, 0.2, 0.2)).max() == 2

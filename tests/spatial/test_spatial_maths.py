@@ -99,7 +99,7 @@ def test_blur_crosses_small_holes_but_not_images():
 
 
 def test_edge_weights_are_the_expected_precisions_of_a_student_t():
-    nu, beta, deltas = _graph.EDGE_NU, 0.3, np.array([0, 0.2, 1, 3])
+    nu, beta, deltas = 4, 0.3, np.array([0, 0.2, 1, 3])
 
     def expected(delta):
         u = np.linspace(1e-6, 12, 20_000)
@@ -126,7 +126,7 @@ def test_a_mean_field_update_is_linear_in_the_neighbours_shares():
     sums, after = z @ weights, z.copy()
     potts = _potts.Potts(graph, np.ones((2, 42), "f4"), 1.2, 1)
     potts.update(after, log_densities, np.ones(3) / 3)
-    after -= _potts._DAMPING * z
+    after -= z / 4  # the share of the old responsibilities that is kept
     logits = np.diff(np.log(after) - log_densities, axis=0)
     couplings = logits[0] / np.diff(sums, axis=0)[0]
     assert_allclose(logits, couplings * np.diff(sums, axis=0), atol=1e-2)
@@ -264,8 +264,8 @@ def test_published_objective_never_falls_and_is_bounded(phantom, prior, shape):
     assert len(model.objective_history_) > 30
     assert np.diff(model.objective_history_).min() > -1e-6
     assert model.objective_history_[-1] > model.objective_history_[0]
-    assert model.beta_.min() >= _map_em.MIN_BETA
-    assert model.nu_.min() >= _map_em.MIN_NU
+    assert model.beta_.min() >= 1e-5
+    assert model.nu_.min() >= 1
     assert np.isinf(model.nu_).all() == (prior == "gaussian")
     assert_allclose(model.proportions_.sum(axis=1), 1, atol=1e-6)
 

@@ -214,10 +214,10 @@ def test_spacing_keeps_thick_slices_apart():
     volume, truth = map(np.array, zip(*slices, strict=True))
 
     def share(spacing):
-        model = StudentTSVGMM(2, spacing=spacing, smoothing=1.5, random_state=0)
+        model = StudentTSVGMM(2, spacing=spacing, random_state=0)
         return right(model.fit(rows(volume, 3)), truth)
 
-    assert share((10, 1, 1)) > max(share(None), share((1, 1, 10))) + 0.01
+    assert share((10, 1, 1)) > max(share(None), share((1, 1, 10))) + 0.05
 
 
 def test_no_smoothing_labels_each_pixel_by_its_value():

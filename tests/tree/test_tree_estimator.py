@@ -146,8 +146,8 @@ def test_a_histogram_gives_its_modes():
     ("scale", "offset"),
     [(1e-4, 0), ([1e8, 1e-8], 0), (1, 1e7), (1e-100, 0), (1e100, 0)],
 )
-def test_units_change_nothing(model, scale, offset):
-    other = fit(X * scale + offset, backoff=0)
+def test_units_change_nothing(scale, offset):
+    model, other = fit(X), fit(X * scale + offset)
     assert_array_equal(other.labels_, model.labels_)
     shift = np.log(np.broadcast_to(scale, 2)).sum()
     assert other.score(X * scale + offset) + shift == pytest.approx(model.score(X))
@@ -165,9 +165,9 @@ def test_float32_with_a_large_offset_fits_as_float64():
     assert fit(rows).n_components_ == 5
 
 
-def test_constant_columns_change_nothing(model):
+def test_constant_columns_change_nothing():
     padded = np.insert(X, [0, 1], [0.1, 1e12], axis=1)
-    other = fit(padded, backoff=0)
+    model, other = fit(X), fit(padded)
     assert_array_equal(other.labels_, model.labels_)
     assert_allclose(other.score_samples(padded), model.score_samples(X))
     assert_array_equal(other.sample(9)[0][:, [0, 2]], padded[:9, [0, 2]])
