@@ -137,8 +137,9 @@ def regions(data):
 
 
 def matchers(data):
-    def flow_errors():
-        for _, pair, truth, known in flow_pairs(data):
+    def flow_errors(gain):
+        for _, (frame, following), truth, known in flow_pairs(data):
+            pair = frame, np.uint8(gain * following)
             flow = mgmm.MotionFeatures().transform([pair])[:, -2:]
             yield np.linalg.norm(flow - truth, axis=1)[known].mean()
 
@@ -148,8 +149,8 @@ def matchers(data):
             yield 100 * np.mean(abs(found - truth.ravel())[known.ravel()] > 1)
 
     compare(
-        ["Flow: endpoint error, px"],
-        lambda: [np.mean(list(flow_errors()))],
+        ["Flow: endpoint error, px", "With a second frame 10% darker"],
+        lambda: [np.mean(list(flow_errors(gain))) for gain in (1, 0.9)],
         {
             "Matching the detail": {"features._tvl1._detail": first},
             "Sharpened layers": {"features._flow._sharpen": lambda *a: a[-1]},

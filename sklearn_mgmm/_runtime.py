@@ -13,7 +13,6 @@ import numba
 import numpy as np
 from joblib import cpu_count
 from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.utils import check_random_state
 
@@ -31,7 +30,12 @@ _Result = TypeVar("_Result")
 # "reassoc" lets sums vectorise. "nnan" and "ninf" would break tests against inf.
 _OPTIONS = {"fastmath": {"contract", "reassoc", "arcp", "nsz"}, "error_model": "numpy"}
 _KERNEL_OPTIONS: Any = {"nogil": True, "no_cfunc_wrapper": True, **_OPTIONS}
-_ROUTINE_OPTIONS: Any = {"_nrt": False, "no_cfunc_wrapper": True, **_OPTIONS}
+_ROUTINE_OPTIONS: Any = {
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+    **_OPTIONS,
+}
 _n_cores = cache(cpu_count)
 
 
@@ -74,28 +78,26 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, compiled)
 
 
-def routine(function: _Function) -> _Function:
+def routine(function: _Function, *, forceinline: bool = False) -> _Function:
     """Mark a function that only kernels call, and that makes and returns no array.
 
     It needs no Python wrapper and no reference counting, so it compiles faster. Unlike
     with ``register_jitable``, it compiles once for all its callers. Called from Python,
     it runs uncompiled.
     """
-    options = {**_ROUTINE_OPTIONS, "no_cpython_wrapper": True}
-    compiled = numba.njit(**options)(function)
+    compiled = numba.njit(forceinline=forceinline, **_ROUTINE_OPTIONS)(function)
     vars(function)["_numba_type_"] = numba.typeof(compiled)
     vars(function)["compiled"] = compiled  # The type holds only a weak reference.
     return function
 
 
 def inlined(function: _Function) -> _Function:
-    """Mark a routine that is always copied into its callers.
+    """Mark a routine that is always copied into its callers, which compiles slower.
 
     Otherwise a process that has just compiled it and one that loads the cache call
-    different copies, which may round float32 differently.
+    different copies. Those may add up a sum in a different order.
     """
-    jit = register_jitable(forceinline=True, **_ROUTINE_OPTIONS)
-    return cast(_Function, jit(function))
+    return routine(function, forceinline=True)
 
 
 def readonly(array: ArrayLike, dtype: DTypeLike = np.float64) -> Array:

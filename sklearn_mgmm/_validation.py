@@ -1,5 +1,8 @@
-"""Checks of arguments that several estimators share."""
+"""Checks of arguments, and warnings, that several estimators share."""
 
+import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -101,3 +104,24 @@ def plain_array(X: ArrayLike, name: str = "X") -> ArrayLike:
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(f"{name} has masked entries. Drop those rows or fill them.")
     return X
+
+
+def warn_user(message: str) -> None:
+    """Warn at the first caller outside this package, however deep the call."""
+    level = 1
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__", "").split(".")[0] != "sklearn_mgmm":
+            break
+        level += 1
+    warnings.warn(message, stacklevel=level)
+
+
+def check_spacing(spacing: ArrayLike, n_axes: int) -> Array:
+    """Return the lengths (n_axes,) of a voxel, with the shortest as 1."""
+    lengths = np.asarray(spacing, dtype=np.float64)
+    if lengths.shape != (n_axes,) or not (np.isfinite(lengths) & (lengths > 0)).all():
+        raise ValueError(
+            f"spacing must hold a positive length for each of the {n_axes} axes, got "
+            f"{spacing!r}."
+        )
+    return lengths / lengths.min()

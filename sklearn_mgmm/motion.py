@@ -32,7 +32,6 @@ __all__ = [
 _POSITION = [0, 1]
 _FLOW = ["u", "v"]
 _DISPARITY = ["disparity"]
-_N_INVERSIONS = 5
 
 
 def leaf_motion(model: MGMMTree | Pipeline) -> Array:
@@ -256,20 +255,33 @@ def warp_frame(model: MGMMTree | Pipeline, X: Any) -> Array:
     valid = ~np.isnan(flow[..., 0])
     frame = _first_frame(_unwrap(model, _FLOW), X, valid.shape)
 
-    # Each pixel of the next frame needs the place that it came from. That is a fixed
-    # point, since the flow is known at the places where it starts.
-    grid = np.indices(valid.shape, float)
-    steps = np.moveaxis(fill_invalid(flow, valid)[..., ::-1], -1, 0)
-    origins = grid
-    for _ in range(_N_INVERSIONS):
-        origins = grid - [_read_at(plane, origins, order=1) for plane in steps]
-
+    origins = _origins(np.moveaxis(fill_invalid(flow, valid)[..., ::-1], -1, 0))
     planes = np.moveaxis(fill_invalid(frame, valid), -1, 0)
     moved = [_read_at(plane, origins, order=3) for plane in planes]
     # Cubic splines overshoot at edges.
     warped = np.dstack(moved).clip(planes.min(axis=(1, 2)), planes.max(axis=(1, 2)))
     warped[~_read_at(valid, origins, order=0)] = np.nan
     return warped[..., 0] if len(planes) == 1 else warped
+
+
+def _origins(steps: Array) -> Array:
+    """Invert a flow (2, H, W): give the place that each next pixel comes from.
+
+    Where layers collide, the one whose motion is less usual is taken to be in front.
+    A pixel that a layer uncovers keeps that layer's step, and so shows what was behind.
+    """
+    grid = np.indices(steps.shape[1:])
+    flat = steps.reshape(2, -1)
+    back_to_front = np.argsort(np.hypot(*(flat - np.median(flat, axis=1)[:, None])))
+    targets = np.rint(grid + steps).astype(np.intp).reshape(2, -1)[:, back_to_front]
+    inside = ((targets >= 0) & (targets <= grid[:, -1, -1:])).all(axis=0)
+    arriving = steps.copy()
+    rows, columns = targets[:, inside]
+    arriving[:, rows, columns] = flat[:, back_to_front[inside]]  # The last one stays.
+    # The targets were rounded. Within a layer, the step at the origin is more exact.
+    exact = np.array([_read_at(plane, grid - arriving, order=1) for plane in steps])
+    in_layer = (abs(exact - arriving) < 0.5).all(axis=0)
+    return grid - np.where(in_layer, exact, arriving)
 
 
 def _read_at(plane: Array, places: Array, order: int) -> Array:

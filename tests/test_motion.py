@@ -193,3 +193,15 @@ def test_warp_frame_undoes_a_known_affine_motion():
     assert np.isnan(warped[32, 39])
     rows = features.transform([(frame, flow)])
     np.testing.assert_allclose(motion.warp_frame(model, rows), warped, atol=1e-5)
+
+
+@pytest.mark.parametrize("step", [10, -7])
+def test_warp_frame_moves_an_object_over_a_still_background(step):
+    flow = np.zeros((100, 120, 2))
+    flow[30:60, 30:60, 0] = step
+    is_object = flow[..., 0] != 0
+    pair = 0.3 * gravel()[:100, :120] + 150 * is_object, flow
+    tree = MGMMTree(max_leaf_nodes=2, random_state=0)
+    model = make_pipeline(MotionFeatures(flow="precomputed"), tree).fit([pair])
+    moved = motion.warp_frame(model, [pair]) > 110
+    assert (moved == np.roll(is_object, step, axis=1)).all()

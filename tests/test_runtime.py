@@ -176,3 +176,17 @@ def test_a_full_cache_folder_does_not_abort_a_call(monkeypatch):
 
     monkeypatch.setattr("numba.core.caching.IndexDataCacheFile.save", refuse)
     assert kernel(lambda x: x + 1)(1) == 2
+
+
+def test_the_process_that_compiles_gets_the_same_tree_as_later_ones(tmp_path):
+    code = (
+        "from sklearn.datasets import load_wine; from sklearn_mgmm import MGMMTree;"
+        "tree = MGMMTree(random_state=0).fit(load_wine().data);"
+        "print(tree.covariances_.tobytes().hex())"
+    )
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", code], env=environment)
+        for _ in range(2)
+    )
+    assert first == second

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._runtime import Array, kernel, routine
+from sklearn_mgmm._runtime import Array, inlined, kernel, routine
 from sklearn_mgmm._simd import exp_negative, log_positive
 
 TILE = 128
 # Squared distances stop here, so that absurd rows get a finite log-density.
-_FARTHEST = 1e300
+FARTHEST = 1e300
 # Keeps a logarithm finite.
 _TINY = 1e-200
 
@@ -104,10 +104,10 @@ def _log_density(
         for i in range(TILE):
             out[i] += work[0, i] ** 2 + second * work[1, i] ** 2
     for i in range(TILE):
-        out[i] = peak - 0.5 * (out[i] if out[i] < _FARTHEST else _FARTHEST)
+        out[i] = peak - 0.5 * (out[i] if out[i] < FARTHEST else FARTHEST)
 
 
-@routine
+@inlined
 def add_statistics(tile: Array, weights: Array, statistics: Array) -> None:
     """Add a tile's weighted outer products to the lower triangle of ``statistics``.
 
@@ -211,7 +211,7 @@ def _bound(tile: Array, peaks: Array, means: Array, spreads: Array, out: Array) 
             gap = max(low - means[j, k], means[j, k] - high) / spreads[j, k]
             out[k] = max(out[k], gap)
     for k in range(len(peaks)):
-        out[k] = peaks[k] - 0.5 * min(out[k] * out[k], _FARTHEST)
+        out[k] = peaks[k] - 0.5 * min(out[k] * out[k], FARTHEST)
 
 
 @routine

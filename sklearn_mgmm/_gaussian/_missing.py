@@ -10,14 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_mgmm._gaussian._density import LOG_2_PI, Whitened, mirror, softmax
-from sklearn_mgmm._gaussian._kernels import cholesky, invert_lower
+from sklearn_mgmm._gaussian._kernels import FARTHEST, cholesky, invert_lower
 from sklearn_mgmm._runtime import Array, blocks, kernel, readonly, routine
 
 # Rows are taken in blocks of this many values, over all the components.
 _BLOCK_VALUES = 2**20
 # A component with less than this share of a row does not help to fill it.
 _NEGLIGIBLE = 1e-9
-_FARTHEST = 1e300
 
 
 class Conditional(NamedTuple):
@@ -154,7 +153,7 @@ class GappyMixture:
         components, rows = np.indices(shape).reshape(2, -1)
         found = self._condition(X, rows, components, fill=False)
         log_dets = self.gaussians.log_dets[:, None] - found.log_dets.reshape(shape)
-        return np.fmin(found.distances, _FARTHEST).reshape(shape), log_dets
+        return np.fmin(found.distances, FARTHEST).reshape(shape), log_dets
 
     def statistics(
         self, X: Array, shares: Array, precisions: Array

@@ -11,7 +11,7 @@ from sklearn_mgmm._runtime import Array
 EXTRA_DOF = 2
 
 
-def assess(prior: Gaussians, data: Gaussians) -> tuple[Array, Array]:
+def fit_and_evidence(prior: Gaussians, data: Gaussians) -> tuple[Array, Array]:
     """Return the log-likelihood at the posterior estimate, and the log-evidence.
 
     Their difference is ln(posterior / prior) at the estimate, whatever the estimate.

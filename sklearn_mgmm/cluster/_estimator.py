@@ -17,6 +17,7 @@ from sklearn_mgmm._gaussian._columns import SURVEY_SIZE
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._migrations import Versioned, clustering_from_format_2
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
+from sklearn_mgmm._sampling import scattered_sample
 from sklearn_mgmm._validation import check_weights, column_names
 from sklearn_mgmm.cluster._fitting import Hierarchy, fit_hierarchy, single_leaf
 from sklearn_mgmm.cluster._graph import MOST_ROWS, build_graph
@@ -419,7 +420,8 @@ def _in_memory(
 
 def _leaf_limit(X: Array, weights: Array, n_clusters: int) -> int | None:
     """Return the most leaves by default, or None for the tree's own limit."""
-    used = np.flatnonzero(weights)[: 4 * MOST_ROWS]
+    used = np.flatnonzero(weights)
+    used = used[scattered_sample(len(used), 4 * MOST_ROWS)]
     n_distinct = len(distinct_rows(X[used], weights[used]).values)
     if n_distinct > MOST_ROWS:
         return None

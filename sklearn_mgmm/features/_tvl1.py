@@ -10,12 +10,12 @@ from scipy import ndimage
 
 from sklearn_mgmm._runtime import Array, inlined, kernel, readonly
 
-# The weight of the data term, for frames with a standard deviation of 1.
-_ATTACHMENT = 24.0
-# This share of a blur of this width, in pixels, is taken off each frame. What is left
-# changes little with the light (Wedel et al. 2009).
-_BLUR_SHARE = 0.8
+# The weight of the data term, on the normalised detail.
+_ATTACHMENT = 12.0
+# Detail is what a blur of this width, in pixels, removes. It is divided by its local
+# amplitude, but not by less than this share of the frames' standard deviation.
 _BLUR_WIDTH = 1.5
+_LEAST_AMPLITUDE = 0.3
 # The paper's θ, which ties the flow to its copy in the data term, and its time step τ.
 _TIGHTNESS = 0.3
 _TIME_STEP = 0.25
@@ -37,6 +37,10 @@ def tvl1_flow(frame: Array, following: Array) -> Array:
     frame = _detail(frame)
     following = _detail(following)
     grid = np.indices(frame.shape, np.float32)
+    # A large change, such as a new object, can mislead the coarser levels altogether.
+    error = np.abs(resample(following, grid + flow) - frame).mean()
+    if error > np.abs(following - frame).mean():
+        flow[:] = 0
     dual = np.zeros((2, 2, len(frame) + 1, frame.shape[1] + 1), np.float32)
     for _ in range(_N_WARPS):
         places = grid + flow
@@ -61,8 +65,10 @@ def resample(plane: Array, places: Array) -> Array:
 
 
 def _detail(plane: Array) -> Array:
-    """Take most of its blur off a plane (H, W), which leaves the texture."""
-    return plane - _BLUR_SHARE * ndimage.gaussian_filter(plane, _BLUR_WIDTH)
+    """Return the texture of a plane (H, W), which the light hardly changes."""
+    detail = plane - ndimage.gaussian_filter(plane, _BLUR_WIDTH)
+    energy = ndimage.gaussian_filter(detail**2, _BLUR_WIDTH)
+    return detail / np.sqrt(energy + _LEAST_AMPLITUDE**2)
 
 
 def _halve(plane: Array) -> Array:

@@ -7,6 +7,7 @@ from skimage import measure, morphology, segmentation
 
 from sklearn_mgmm._image._arrays import MAX_PIXELS
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._validation import check_spacing
 
 # A peak of the root of the depth starts an object if it stands this far above its neck.
 # On that scale, the bumps of a rough outline are about as high at any size.
@@ -44,16 +45,9 @@ def split_objects(mask: ArrayLike, *, spacing: ArrayLike | None = None) -> Array
     [0, 1, 2]
     """
     inside = _check_mask(mask)
-    lengths = np.ones(inside.ndim) if spacing is None else np.asarray(spacing, float)
-    if (
-        lengths.shape != (inside.ndim,)
-        or not (np.isfinite(lengths) & (lengths > 0)).all()
-    ):
-        raise ValueError(
-            f"spacing must hold a positive length for each of the {inside.ndim} axes "
-            f"of the mask, got {spacing!r}."
-        )
-    lengths = lengths / lengths.min()
+    lengths = np.ones(inside.ndim)
+    if spacing is not None:
+        lengths = check_spacing(spacing, inside.ndim)
     clumps = measure.label(inside, connectivity=inside.ndim).astype(np.int32)
     if inside.all():
         return clumps

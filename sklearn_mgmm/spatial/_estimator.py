@@ -267,7 +267,7 @@ n_features_in - n_axes)
             self._store(fit_table(table, options), None, None)
             return self
 
-        spacing = _input.check_spacing(self.spacing, len(lattice.columns))
+        spacing = _input.read_spacing(self.spacing, len(lattice.columns))
         graph = build_graph(lattice.cells, lattice, spacing)
         if self.algorithm == "map_em":
             fit = fit_map_em(table, graph, options)
@@ -674,7 +674,7 @@ n_features_in - n_axes)
             fields=[Shading(**field) for field in self._fields],
             marks=[Marks(**each) for each in self._marks],
             memory=memory,
-            spacing=_input.check_spacing(self.spacing, len(self.coords_)),
+            spacing=_input.read_spacing(self.spacing, len(self.coords_)),
             refit_exposure=self.exposure == "each",
             n_jobs=self.n_jobs,
         )

@@ -1,6 +1,5 @@
 """What the user gives: options, positions, spacing and seeds."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn_mgmm._grid import Lattice, NotALatticeError, find_lattice, read_lattice
 from sklearn_mgmm._image._seeds import check_seeds, number_seeds
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._validation import column_indices
+from sklearn_mgmm._validation import check_spacing, column_indices, warn_user
 
 # A fit holds three float32 numbers for each pixel and class: 6 GiB at this limit.
 MAX_PIXELS_TIMES_CLASSES = 2**29
@@ -59,10 +58,9 @@ def choose_lattice(
         try:
             return find_lattice(X, names)
         except NotALatticeError as reason:
-            warnings.warn(
+            warn_user(
                 f"X has no lattice of pixel positions: {reason}. Fitting an ordinary "
-                "mixture to all its columns; coords=None does so without this warning.",
-                stacklevel=3,
+                "mixture to all its columns; coords=None does so without this warning."
             )
             return None
     columns = column_indices(coords, X.shape[1], names, "coords")
@@ -77,19 +75,14 @@ def choose_lattice(
         raise ValueError(f"coords={coords!r} is not a lattice: {reason}.") from None
 
 
-def check_spacing(spacing: ArrayLike | None, n_axes: int) -> Array:
+def read_spacing(spacing: ArrayLike | None, n_axes: int) -> Array:
     """Return the length of a step (n_axes,), x first, with the shortest as 1."""
     if spacing is None or not n_axes:
         return np.ones(n_axes)
     lengths = np.asarray(spacing, dtype=np.float64)
     if lengths.shape == (3,) and n_axes == 2:  # A volume of one slice reads as 2-D.
         lengths = lengths[1:]
-    if lengths.shape != (n_axes,) or not (np.isfinite(lengths) & (lengths > 0)).all():
-        raise ValueError(
-            f"spacing must hold a positive length for each of the {n_axes} axes of the "
-            f"image, got {spacing!r}."
-        )
-    return np.minimum(lengths[::-1] / lengths.min(), 1e6)
+    return np.minimum(check_spacing(lengths.tolist(), n_axes)[::-1], 1e6)
 
 
 def read_seeds(

@@ -197,7 +197,7 @@ def _first_fields(
     if options.refit_exposure and len(samples) > 1:
         exposures = _match_exposures(samples, fields, projection, options)
     pairs = zip(fields, exposures, strict=True)
-    return [field.after(*exposure) for field, exposure in pairs], exposures
+    return [field.with_exposure(*exposure) for field, exposure in pairs], exposures
 
 
 def _match_exposures(
@@ -209,7 +209,7 @@ def _match_exposures(
     """Bring each image to the classes of the one with most contrast for its noise."""
     surveys = list(map(denoised_survey, samples, fields))
     contrasts = [
-        survey.var(axis=1).sum() / (sample.noise**2 + EMPTY)
+        survey.var(axis=1).sum() / (sample.noise_std**2 + EMPTY)
         for survey, sample in zip(surveys, samples, strict=True)
     ]
     best = int(np.argmax(contrasts))
@@ -218,7 +218,7 @@ def _match_exposures(
     statistics = statistics_by_label(even.T, labels)
     shares, means, _ = estimate_classes(statistics, projection.noise, "full")
     return [
-        find_exposure(survey, sample.noise, means, shares, projection.black)
+        find_exposure(survey, sample.noise_std, means, shares, projection.black)
         for survey, sample in zip(surveys, samples, strict=True)
     ]
 

@@ -108,10 +108,11 @@ def mean_field_em(
             even.field,
             image.sample,
             most_probable(z[:, survey]),
+            # The light shows best deep inside regions, so this weight counts twice.
             (image.sample.interior * image.weights)[survey],
             optional=optional_shading,
         )
-        return remove_field(image.sample, field.after(*image.exposure))
+        return remove_field(image.sample, field.with_exposure(*image.exposure))
 
     def m_step(state: State, expectation: list[Array]) -> State:
         corrected = list(map(refit_field, images, state.images, expectation))

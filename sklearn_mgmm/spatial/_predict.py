@@ -1,6 +1,5 @@
 """Applying a fitted model to rows: of a fitted image, or of another one."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import Lattice, NotALatticeError, read_lattice
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import scattered_sample
+from sklearn_mgmm._validation import warn_user
 from sklearn_mgmm.spatial._classes import (
     FLOOR,
     sum_by_owner,
@@ -89,10 +89,9 @@ class Predictor(NamedTuple):
             found = self._part_of_fit(X, values, 0, scoring)
             if found is not None:
                 return found
-            warnings.warn(
+            warn_user(
                 f"X is not part of a fitted image, and not another image: {reason}. "
-                "Its rows get the global weights, as in an ordinary mixture.",
-                stacklevel=4,
+                "Its rows get the global weights, as in an ordinary mixture."
             )
             return out
         out = out._replace(proportions=np.empty(proportions.shape, np.float32))
@@ -160,11 +159,11 @@ class Predictor(NamedTuple):
         if self.refit_exposure:
             weights, means, _ = model.classes
             exposure = find_exposure(
-                even, sample.noise, means, weights, model.projection.black
+                even, sample.noise_std, means, weights, model.projection.black
             )
         else:
             _warn_if_far(even, model.classes)
-        field = field.after(*exposure)
+        field = field.with_exposure(*exposure)
         if not model.degree:
             return field
         sample = sample.for_em()
@@ -342,9 +341,8 @@ def _warn_if_far(values: Array, classes: Gaussians) -> None:
     whitened = whiteners @ (points - classes.means[..., None])
     distance = np.median(np.sqrt((whitened**2).mean(axis=1).min(axis=0)))
     if distance > _FAR:
-        warnings.warn(
+        warn_user(
             f"Most pixels of an image lie over {distance:.0f} standard deviations from "
             "every class. Bring it to the scale of the fitted image or, if only the "
-            'light differs, set exposure="each".',
-            stacklevel=7,
+            'light differs, set exposure="each".'
         )

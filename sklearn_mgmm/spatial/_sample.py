@@ -49,7 +49,7 @@ class Sample(NamedTuple):
     spread: Array  # (n_pixels,), the local standard deviation of the noise
 
     @property
-    def noise(self) -> float:
+    def noise_std(self) -> float:
         """The typical standard deviation of the noise."""
         return float(np.median(self.spread[self.survey]))
 

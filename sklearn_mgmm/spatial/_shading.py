@@ -63,7 +63,7 @@ class Shading(NamedTuple):
                 log_jacobians[pixels] = -np.log(gain.prod(axis=0))
         return log_jacobians
 
-    def after(self, gain: float, offset: Array) -> "Shading":
+    def with_exposure(self, gain: float, offset: Array) -> "Shading":
         """Return the field that first applies a uniform gain and offset, then this.
 
         ``offset`` has the shape (n_dimensions,).

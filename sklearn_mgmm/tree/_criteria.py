@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import betaln, xlogy
 
 from sklearn_mgmm._gaussian._moments import from_statistics
-from sklearn_mgmm._gaussian._niw import assess
+from sklearn_mgmm._gaussian._niw import fit_and_evidence
 from sklearn_mgmm._gaussian._prior import Groups, Prior, Scores
 from sklearn_mgmm._runtime import Array
 
@@ -93,7 +93,7 @@ def score_splits(
     groups = from_statistics(statistics, np.tile(noise, (3, 1)))
     groups = groups._replace(weights=statistics[:, 0, 0])
     priors = groups.take(np.tile(np.arange(n_splits), 3))
-    fit, evidence = np.reshape(assess(priors, groups), (2, 3, n_splits))
+    fit, evidence = np.reshape(fit_and_evidence(priors, groups), (2, 3, n_splits))
     counts = groups.weights.reshape(3, n_splits)
 
     label_fit = xlogy(counts[1:], counts[1:] / counts[0]).sum(axis=0)

@@ -111,7 +111,7 @@ def prepare(
         if is_measured:
             columns = blur_flags(columns, survey)
         reported = cap_variances(columns)
-        if is_measured and settings.least_leaves > 1:
+        if is_measured and settings.number_is_given:
             columns = blur_point_masses(columns, survey)
     background = Background.around(columns, extent, weights.sum())
     table = Table(
@@ -134,7 +134,7 @@ def fit_prepared(prepared: Prepared, settings: Settings) -> tuple[Fit, Array]:
     refiner = Refiner(table.noise, settings)
     mixture, groups = search(table, refiner)
     mixture = refiner.as_gaussians(table, mixture)
-    if settings.least_leaves > 1:
+    if settings.number_is_given:
         mixture = use_every_leaf(table, mixture, refiner)
     return finish(prepared, mixture, refiner), groups
 

@@ -82,7 +82,9 @@ def _chain_sample(rows: Array, weights: Array, count: float, phase: float) -> Ar
 
 
 @routine
-def _posterior(statistics: Array, prior: Array, noise: Array, out: Array) -> None:
+def _posterior_factor(
+    statistics: Array, prior: Array, noise: Array, out: Array
+) -> None:
     """Write the inverse Cholesky factor of the posterior's statistics.
 
     ``statistics``, ``prior`` and ``out`` are lower triangles (d + 1, d + 1).
@@ -114,7 +116,7 @@ def _class_form(
     prior, noise, root, row = model
     size = len(form)
     count = max(statistics[0, 0], 0.0)
-    _posterior(statistics, prior, noise, root)
+    _posterior_factor(statistics, prior, noise, root)
     _clear(form)
     constant = np.log(rng.standard_gamma(count + 1) if draw else count + 1)
     for a in range(1, size):

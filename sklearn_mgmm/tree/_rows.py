@@ -32,7 +32,7 @@ def _limits(X: Array) -> Array:
 
 
 @kernel
-def _project(X: Array, origin: Array, direction: Array) -> Array:
+def _sort_keys(X: Array, origin: Array, direction: Array) -> Array:
     """Project the rows X (n_rows, n_features) to sort keys (n_rows,).
 
     Unlike in BLAS, equal rows give exactly equal results.
@@ -54,7 +54,7 @@ def distinct_rows(X: Array, weights: Array) -> DistinctRows:
     X = readonly(X)
     low, high = _limits(X)
     extent = column_extent(low, high)
-    keys = _project(X, low, oblique_direction(extent))
+    keys = _sort_keys(X, low, oblique_direction(extent))
     order = np.argsort(keys)
     values = X.take(order, axis=0)
     keys = keys[order]

@@ -60,7 +60,7 @@ def search(table: Table, refiner: Refiner) -> Found:
     mixture = refiner.start(root.statistics, root.squares)
     best = Found(refiner.converge(first, mixture), root.groups)
 
-    if settings.least_leaves > 1:  # The number of leaves is given.
+    if settings.number_is_given:  # The number of leaves is given.
         best = _given_number(first, best.mixture, refiner, rng)
     else:
         proposals = [extend, split, _proposals.restart, _proposals.fine_kmeans]
@@ -86,7 +86,7 @@ def _samples(table: Table, settings: Settings) -> Iterator[Table]:
     """Yield ever larger samples, and last the table itself."""
     size = _FIRST_ROWS
     if not settings.limit_is_default:
-        per_leaf = _ROWS_PER_GROUP if settings.least_leaves > 1 else _ROWS_PER_LEAF
+        per_leaf = _ROWS_PER_GROUP if settings.number_is_given else _ROWS_PER_LEAF
         size = max(size, per_leaf * settings.most_leaves)
     while _LEAST_SAVING * size < len(table.Z):
         yield table.sample(size)
@@ -125,7 +125,7 @@ def _best_of(
         if promising and split in proposals and split not in waiting:
             waiting.insert(0, split)
 
-        if settings.least_leaves > 1:
+        if settings.number_is_given:
             if proposal is not split and abs(gain) < _SAME * n_rows:
                 break
         elif best.mixture.n_leaves == settings.most_leaves:
@@ -169,7 +169,7 @@ def _refine(
     groups[kept] = division.groups
     mixture = refiner.start(division.statistics, division.squares)
     source = _by_group(table, groups)
-    if settings.least_leaves == 1 and mixture.n_leaves > settings.most_leaves:
+    if not settings.number_is_given and mixture.n_leaves > settings.most_leaves:
         mixture = refiner.sharpen(source, mixture)
         patience = 0
     return Found(refiner.refine(source, mixture, patience), groups)

@@ -34,6 +34,11 @@ class Settings(NamedTuple):
     n_jobs: int | None
     verbose: int
 
+    @property
+    def number_is_given(self) -> bool:
+        """Whether the search is for so many groups, and not for the best density."""
+        return self.least_leaves > 1
+
     def for_rows(self, n_distinct: int) -> "Settings":
         """Ask for no more leaves than there are distinct rows."""
         if (self.n_components or 0) > n_distinct:

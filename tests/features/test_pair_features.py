@@ -170,12 +170,17 @@ def test_resampling_is_exact_for_a_quadratic_and_stops_at_the_frame():
     assert resample(plane, outside) == pytest.approx(np.array([[0, plane[-1, -1]]]))
 
 
-@pytest.mark.parametrize("change", ["light", "distance"])
-def test_flow_follows_a_change_of_light_and_a_long_step(change):
-    photo = camera()[100:228, 150:342].astype(float)
-    step = 2 if change == "light" else 24
-    following = camera()[100:228, 150 - step : 342 - step].astype(float)
-    if change == "light":
-        following += 8 * np.sin(np.arange(192) / 30)
-    flow = MotionFeatures().transform([(photo, following)])[:, -2:]
-    assert np.median(np.linalg.norm(flow - [step, 0], axis=1)) < 0.15
+@pytest.mark.parametrize("photo", [camera, grass])
+@pytest.mark.parametrize("change", ["gain", "ramp", "long step", "new object"])
+def test_flow_is_not_misled(photo, change):
+    step = 24 if change == "long step" else 2
+    frame = photo()[100:228, 150:342].astype(float)
+    following = photo()[100:228, 150 - step : 342 - step].astype(float)
+    if change == "gain":
+        following *= 0.8
+    elif change == "ramp":
+        following *= np.linspace(0.8, 1.1, 192)
+    elif change == "new object":
+        following[:, -30:] = 255
+    flow = MotionFeatures().transform([(frame, following)])[:, -2:]
+    assert np.median(np.linalg.norm(flow - [step, 0], axis=1)) < 0.1
