@@ -18,7 +18,6 @@ _GRADIENT_CAP = 0.04
 _EDGE_VARIANCE = 0.001
 # Matching costs run from 0 to 1.
 _COLOR_SHARE = 0.3
-_UNMATCHED_COST = 0.75
 _BLOCK = 3
 
 
@@ -35,7 +34,12 @@ class _Best(NamedTuple):
 
 
 def match(
-    left: Array, right: Array, valid: Array, shifts: range, n_blocks: int
+    left: Array,
+    right: Array,
+    valid: Array,
+    shifts: range,
+    n_blocks: int,
+    unmatched_cost: float,
 ) -> tuple[Array, Array]:
     """Give each left pixel's best disparity, and whether the right view agrees.
 
@@ -49,7 +53,8 @@ def match(
         The disparities to try.
     n_blocks : int
         The side of the filter's window, in blocks.
-
+    unmatched_cost : float
+        The cost, from 0 to 1, of a match that is out of view or masked.
     Returns
     -------
     disparity : ndarray of shape (height, width)
@@ -84,7 +89,7 @@ def match(
     )
     for shift in shifts:
         # In each window, regress the cost on the guide: three slopes, then an offset.
-        _block_costs(ours, theirs, shift, width, sums)
+        _block_costs(ours, theirs, shift, width, unmatched_cost, sums)
         fits = window_means(sums)
         fits[:3] = np.einsum("ijyx,jyx->iyx", inverse, fits[:3] - center * fits[3])
         fits[3] -= np.einsum("iyx,iyx->yx", fits[:3], center)
@@ -119,14 +124,19 @@ def _block_means(planes: Array) -> Array:
 
 @kernel
 def _block_costs(
-    ours: Array, theirs: Array, shift: int, width: int, out: Array
+    ours: Array,
+    theirs: Array,
+    shift: int,
+    width: int,
+    unmatched_cost: float,
+    out: Array,
 ) -> None:
     """Write each block's mean of the cost times each channel, and of the cost.
 
     ``ours`` and ``theirs`` are from ``_signals``, and ``out`` is (4, n_down, n_across).
     """
     one = np.float32(1)
-    unmatched = np.float32(_UNMATCHED_COST)
+    unmatched = np.float32(unmatched_cost)
     cost = np.full(ours.shape[2], unmatched, np.float32)
     sums = np.empty((4, ours.shape[2]), np.float32)
     # With unsigned indices Numba tests for no negative one, and the loops vectorise.

@@ -23,6 +23,8 @@ _N_WARPS = 5
 _N_ITERATIONS = 20
 # The pyramid ends before a side is this short.
 _LEAST_SIDE = 4
+# Within this many pixels of the frame, a blur is distorted. Tiny levels get fewer.
+_MARGIN = 2
 
 
 def tvl1_flow(frame: Array, following: Array) -> Array:
@@ -46,11 +48,19 @@ def tvl1_flow(frame: Array, following: Array) -> Array:
         places = grid + flow
         warped = resample(following, places)
         slopes = np.array(np.gradient((frame + warped) / 2))
-        # A pixel that leaves the frame has no match, and follows its neighbours.
-        slopes *= ((places >= 0) & (places <= grid[:, -1:, -1:])).all(axis=0)
+        # Near the frame or beyond it, the detail cannot match. Such a pixel follows
+        # its neighbours.
+        slopes *= _is_inside(grid) & _is_inside(places)
         residual = warped - frame - (slopes * flow).sum(axis=0)
         _solve(flow, dual, slopes, residual, _ATTACHMENT, _N_ITERATIONS)
     return flow
+
+
+def _is_inside(places: Array) -> Array:
+    """Mark the places (2, H, W) that are clear of the frame of an image (H, W)."""
+    sides = np.reshape(places.shape[1:], (2, 1, 1))
+    margins = np.minimum(_MARGIN, sides // 8)
+    return ((places >= margins) & (places <= sides - 1 - margins)).all(axis=0)
 
 
 def resample(plane: Array, places: Array) -> Array:

@@ -14,6 +14,8 @@ from sklearn_mgmm._validation import check_spacing
 _LEAST_PROMINENCE = 0.08
 # In pixels. It evens out the steps of the outline.
 _SMOOTHING = 1.0
+# In pixels. Without it, the root would magnify the steps along a thin, slanting rod.
+_DEPTH_OFFSET = 4.0
 
 
 def split_objects(mask: ArrayLike, *, spacing: ArrayLike | None = None) -> Array:
@@ -52,7 +54,8 @@ def split_objects(mask: ArrayLike, *, spacing: ArrayLike | None = None) -> Array
     if inside.all():
         return clumps
     depth = ndimage.distance_transform_edt(inside, lengths).astype(np.float32)
-    height = np.sqrt(ndimage.gaussian_filter(depth, _SMOOTHING / lengths))
+    depth = ndimage.gaussian_filter(depth, _SMOOTHING / lengths)
+    height = np.sqrt(depth + _DEPTH_OFFSET)
 
     # Only a clump with several peaks can be split, and it is worked on in its own box.
     is_peak = inside & (height == ndimage.maximum_filter(height * inside, 3))

@@ -106,6 +106,8 @@ def draw_sample(
     lesser = np.sqrt(np.abs(lesser_differences(compressed, graph)))
     spread = np.average(lesser, axis=0, weights=np.float32(graph.spacing**-2))
     spread *= _LESSER_DIFFERENCE * inside**_BORDER_POWER
+    # A lone pixel of another class would have a spread far beyond any noise.
+    spread = _compress_tails(spread[None], survey)
     maps = _denoise(np.vstack([compressed, spread]), graph, u, n_jobs)
     if not student:
         edge_scale[:] = np.inf

@@ -36,6 +36,8 @@ _KMEANS_ROWS = 4096
 _KMEANS_ROWS_PER_LEAF = 10
 _KMEANS_PASSES = 10
 _TIED_PASSES = 20
+# Outliers start a leaf for each this many of them.
+_ROWS_PER_RARE_LEAF = 6
 
 
 class Division(NamedTuple):
@@ -117,13 +119,20 @@ def whitened_start(table: Table, _: Whitened, settings: Settings) -> Division:
 
 
 def _draw(table: Table, leaves: Whitened, settings: Settings) -> Array:
-    """Draw a leaf (n_rows,) for each row. Outliers get the label ``n_leaves``.
+    """Draw a leaf (n_rows,) for each row. Outliers get labels from ``n_leaves``.
 
     The most probable leaf would cut the tails off, whereas draws stay Gaussian.
     """
     uniforms = np.random.default_rng(settings.seed).random(len(table.Z))
     density, labels = draw_labels(table.Z, factorize(leaves), uniforms, table.n_jobs)
-    labels[density < table.background.floor] = len(leaves.weights)
+    outliers = np.flatnonzero(density < table.background.floor)
+    if len(outliers):
+        # They may hold several rare clusters, too small for a split to pay.
+        size = np.clip(len(outliers) // _ROWS_PER_RARE_LEAF, 1, _SPARE_LEAVES)
+        groups = _kmeans(
+            table.Z[outliers], table.weights[outliers], size, settings.seed
+        )
+        labels[outliers] = len(leaves.weights) + groups
     return labels
 
 

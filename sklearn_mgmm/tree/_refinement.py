@@ -35,7 +35,6 @@ class Mixture(NamedTuple):
     # rows, it is zeros of shape (n_leaves, 1, 1).
     earlier: Array
     objective: float = -np.inf  # in nats
-    entropy: float = 0.0  # of the labels
     outliers: float = 0.0  # the weight of the rows that no leaf explains
     converged: bool = False
 
@@ -151,7 +150,6 @@ class Refiner:
         return mixture._replace(
             prior=prior,
             objective=objective,
-            entropy=step.entropy,
             outliers=step.outliers,
             converged=gain_a_row < tol,
         )

@@ -138,10 +138,7 @@ def _gain(new: Mixture, old: Mixture, least_leaves: int) -> float:
     more_leaves = min(new.n_leaves, least_leaves) - min(old.n_leaves, least_leaves)
     if more_leaves:
         return np.inf if more_leaves > 0 else -np.inf
-    gain = new.objective - old.objective
-    if least_leaves > 1:  # For a given number, prefer the groups that overlap least.
-        gain -= new.entropy - old.entropy
-    return gain
+    return new.objective - old.objective
 
 
 def _refine(
@@ -160,8 +157,12 @@ def _refine(
     # Outliers that are too few for a leaf are hidden from the proposal.
     if 0 < best.outliers < LEAST_ROWS:
         density, _ = posterior(whole.Z, factorize(leaves), table.n_jobs, proba=False)
-        kept = np.flatnonzero(density >= min(table.background.floor, density.max()))
-        whole = whole.take(kept)
+        is_outlier = density < min(table.background.floor, density.max())
+        # Too few for a leaf, they could only mislead. But ``best`` may have seen a
+        # sample, so they are counted again.
+        if table.weights[is_outlier].sum() < LEAST_ROWS:
+            kept = np.flatnonzero(~is_outlier)
+            whole = whole.take(kept)
     division = proposal(whole, leaves, settings)
     if division is None:
         return None

@@ -184,3 +184,10 @@ def test_flow_is_not_misled(photo, change):
         following[:, -30:] = 255
     flow = MotionFeatures().transform([(frame, following)])[:, -2:]
     assert np.median(np.linalg.norm(flow - [step, 0], axis=1)) < 0.1
+
+
+@pytest.mark.parametrize("noise", [8, 15])
+def test_noisy_views_are_not_matched_out_of_view(noise):
+    rng = np.random.default_rng(0)
+    pair = [grass()[:80, x : x + 160] + rng.normal(0, noise, (80, 160)) for x in (0, 4)]
+    assert np.mean(abs(StereoFeatures().transform([pair])[:, -1] - 4) < 1) > 0.97

@@ -26,7 +26,7 @@ def test_an_ellipse_stays_whole(radius):
     assert split_objects(np.hypot((x + y) / 3, x - y) < 1.4).max() == 1
 
 
-@pytest.mark.parametrize("slope", [0.6, 0.7])
+@pytest.mark.parametrize("slope", [0.2, 0.6, 0.7, 0.8, 0.9])
 def test_a_slanted_rod_is_not_cut_at_the_steps_of_its_outline(slope):
     y, x = np.indices((80, 80))
     assert split_objects(np.pad(abs(y - 20 - slope * x) < 3, 3)).max() == 1

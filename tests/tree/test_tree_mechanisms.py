@@ -8,7 +8,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score as ari
 
 from sklearn_mgmm import MGMMTree
-from sklearn_mgmm.tree import _proposals, _search
+from sklearn_mgmm.tree import _proposals
 from sklearn_mgmm.tree._fitting import prepare
 from sklearn_mgmm.tree._refinement import Refiner
 from sklearn_mgmm.tree._settings import read_settings
@@ -126,16 +126,6 @@ def test_groups_with_heavy_tails_are_not_cut_into_a_core_and_a_rim():
     assert mean_ari(make, 4) > 0.55
 
 
-def test_overlap_counts_against_a_mixture_only_if_the_number_is_given():
-    table, settings = prepared(np.arange(20.0)[:, None])
-    halves = _proposals.Division.of(table, np.arange(20) // 10)
-    mixture = Refiner(table.noise, settings).start(*halves[:2])
-    apart = mixture._replace(objective=-100, entropy=2)
-    overlapping = mixture._replace(objective=-90, entropy=50)
-    assert _search._gain(overlapping, apart, least_leaves=1) == 10
-    assert _search._gain(overlapping, apart, least_leaves=2) == 10 - 48
-
-
 def test_groups_are_not_cut_along_the_zeros_of_an_amount():
     def make(rng):
         y = np.arange(600) % 3
@@ -195,3 +185,25 @@ def test_sharpening_leaves_no_catch_all():
         for mixture in (before, refiner.sharpen(table, before))
     )
     assert compact < 0.5 * wide
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_rare_clusters_that_the_first_sample_misses_each_get_a_leaf(seed):
+    rng = np.random.default_rng(seed)
+    groups = [
+        rng.normal(mean, 1, (n, 2)) for mean, n in [(0, 10**5), (9, 12), (-9, 12)]
+    ]
+    labels = MGMMTree(random_state=seed).fit_predict(np.vstack(groups))
+    assert np.bincount(labels).tolist() == [12, 10**5, 12]
+
+
+def test_two_overlapping_groups_with_heavy_tails_are_usually_found():
+    truth = np.arange(2000) % 2
+    shares = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(2000, 4)) / np.sqrt(rng.chisquare(3, (2000, 1)) / 3)
+        X[:, 0] += 4 * truth
+        labels = MGMMTree(n_components=2, random_state=seed).fit_predict(X)
+        shares.append(np.mean(labels == truth))
+    assert np.quantile(shares, 0.25) > 0.9
