@@ -11,7 +11,7 @@ import numpy as np
 
 from sklearn_mgmm._gaussian._density import LOG_2_PI, Whitened, mirror, softmax
 from sklearn_mgmm._gaussian._kernels import FARTHEST, cholesky, invert_lower
-from sklearn_mgmm._runtime import Array, blocks, kernel, readonly, routine
+from sklearn_mgmm._runtime import Array, blocks, inlined, kernel, readonly
 
 # Rows are taken in blocks of this many values, over all the components.
 _BLOCK_VALUES = 2**20
@@ -36,7 +36,7 @@ def gappy_rows(X: Array) -> Array:
     return np.flatnonzero(np.isnan(X).any(axis=1))
 
 
-@routine
+@inlined
 def _factor_gaps(precision: Array, gaps: Array, root: Array) -> float:
     """Write R, where RᵀR is the covariance of the gaps. Return its log-determinant.
 
@@ -54,7 +54,7 @@ def _factor_gaps(precision: Array, gaps: Array, root: Array) -> float:
     return log_det
 
 
-@routine
+@inlined
 def _predict_gaps(
     precision: Array, gaps: Array, root: Array, normals: Array, pull: Array, row: Array
 ) -> None:

@@ -1,6 +1,7 @@
 """The bulk of an image's values: what is left without its few most extreme pixels."""
 
 from collections.abc import Sequence
+from functools import reduce
 from math import ceil, gcd
 
 import numpy as np
@@ -28,8 +29,8 @@ def sample_pixels(images: Sequence[Pixels]) -> Array:
         step = max(n_valid // _SAMPLE_PIXELS, 1)
         while gcd(step, valid.size) > 1:  # Otherwise some columns would never be seen.
             step += 1
-        index = np.unravel_index(np.arange(0, valid.size, step), valid.shape)
-        rows = values[index][valid[index]]
+        places = step * np.flatnonzero(valid.ravel()[::step])
+        rows = values[np.unravel_index(places, valid.shape)]
         samples.append(np.broadcast_to(rows, (len(rows), n_channels)))
     return np.concatenate(samples, dtype=np.float64)
 
@@ -39,6 +40,7 @@ def bulk_range(rows: Array) -> tuple[float, float]:
     if len(rows) == 0:
         return 0.0, 0.0
     n_out = min(ceil(_OUTLIER_SHARE * len(rows)), (len(rows) - 1) // 2)
-    low = np.partition(rows.min(axis=1), n_out)[n_out]
-    high = np.partition(rows.max(axis=1), -1 - n_out)[-1 - n_out]
+    # Along a short last axis, NumPy's min and max are several times slower.
+    low = np.partition(reduce(np.minimum, rows.T), n_out)[n_out]
+    high = np.partition(reduce(np.maximum, rows.T), -1 - n_out)[-1 - n_out]
     return float(low), float(high)
