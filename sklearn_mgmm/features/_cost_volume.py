@@ -18,7 +18,9 @@ _GRADIENT_CAP = 0.04
 _EDGE_VARIANCE = 0.001
 # Matching costs run from 0 to 1.
 _COLOR_SHARE = 0.3
+# The side of a block in pixels, and of the filter's window in blocks.
 _BLOCK = 3
+_WINDOW = 5
 
 
 class _Best(NamedTuple):
@@ -38,7 +40,6 @@ def match(
     right: Array,
     valid: Array,
     shifts: range,
-    n_blocks: int,
     unmatched_cost: float,
 ) -> tuple[Array, Array]:
     """Give each left pixel's best disparity, and whether the right view agrees.
@@ -51,8 +52,6 @@ def match(
         The pixels of each that may be matched.
     shifts : range
         The disparities to try.
-    n_blocks : int
-        The side of the filter's window, in blocks.
     unmatched_cost : float
         The cost, from 0 to 1, of a match that is out of view or masked.
     Returns
@@ -68,7 +67,7 @@ def match(
     guide = ours[:3]
 
     def window_means(blocks: Array) -> Array:
-        return ndimage.uniform_filter(blocks, n_blocks, axes=(-2, -1))
+        return ndimage.uniform_filter(blocks, _WINDOW, axes=(-2, -1))
 
     center = window_means(_block_means(guide))
     scatter = window_means(_block_means(guide * guide[:, None]))

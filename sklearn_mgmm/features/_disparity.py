@@ -10,9 +10,6 @@ from sklearn_mgmm._image._filters import median_3x3
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._cost_volume import match
 
-# The filter's window, in blocks. The coarse images serve to find the range.
-_WINDOW = 5
-_COARSE_WINDOW = 3
 # A match out of view costs about as much as one by chance. The search for the range
 # tries so many of them that they must cost the most, or they would beat noisy matches.
 _UNMATCHED_COST = 0.9
@@ -43,7 +40,7 @@ def estimate_disparity(
             f"disparity_range={search} lies outside images {left.shape[1]} pixels wide."
         )
     shifts = range(max(low, 1 - left.shape[1]), min(high + 1, left.shape[1]))
-    disparity, consistent = match(left, right, valid, shifts, _WINDOW, _UNMATCHED_COST)
+    disparity, consistent = match(left, right, valid, shifts, _UNMATCHED_COST)
     trusted = _remove_speckles(disparity, consistent)
     disparity = _fill_occlusions(disparity, trusted).astype(np.float32)
     for _ in range(_N_MEDIANS):
@@ -65,7 +62,6 @@ def find_search_range(left: Array, right: Array, valid: Array) -> tuple[int, int
         small[1],
         small_valid,
         range(-reach, reach + 1),
-        _COARSE_WINDOW,
         _COARSE_UNMATCHED_COST,
     )
     # Chance matches come in small patches, so only the inside of a patch counts.

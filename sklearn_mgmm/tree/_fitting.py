@@ -19,9 +19,10 @@ from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
 from sklearn_mgmm._labels import group_order
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import strided_sample, weighted_sample
-from sklearn_mgmm.tree._growth import Growth, Splitter, as_tree, grow
+from sklearn_mgmm.tree._growth import Growth, as_tree
 from sklearn_mgmm.tree._hierarchy import join_leaves
 from sklearn_mgmm.tree._nodes import with_leaves
+from sklearn_mgmm.tree._proposals import grow_from
 from sklearn_mgmm.tree._refinement import Mixture, Refiner
 from sklearn_mgmm.tree._rows import distinct_rows
 from sklearn_mgmm.tree._search import search, use_every_leaf
@@ -145,18 +146,8 @@ def _grow_greedily(table: Table, settings: Settings) -> Growth:
         mixture = search(table, Refiner(table.noise, settings)).mixture
         rng = np.random.default_rng(settings.seed)
         table = table.completed(mixture.leaves(table.noise), rng)
-    splitter = Splitter(
-        table.Z,
-        table.noise,
-        settings.sampler,
-        settings.criterion,
-        seed=settings.seed,
-        n_jobs=table.n_jobs,
-        max_depth=settings.max_depth,
-    )
     root = np.arange(len(table.Z))
-    least = settings.least_leaves
-    return grow(splitter, table.weights, [root], least, settings.most_leaves)
+    return grow_from(table, [root], settings, max_depth=settings.max_depth)
 
 
 def _unrefined(prepared: Prepared, growth: Growth, covariance_type: str) -> Fit:

@@ -6,7 +6,7 @@ if it has nothing to offer.
 
 from collections.abc import Callable
 from math import ceil, isqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.cluster.vq import vq
@@ -23,7 +23,7 @@ from sklearn_mgmm._gaussian._kmeans import lloyd
 from sklearn_mgmm._labels import group_rows
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._criteria import component_parameters
-from sklearn_mgmm.tree._growth import Splitter, grow
+from sklearn_mgmm.tree._growth import Growth, Splitter, grow
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Table
 
@@ -136,9 +136,10 @@ def _draw(table: Table, leaves: Whitened, settings: Settings) -> Array:
     return labels
 
 
-def _grow(table: Table, labels: Array, settings: Settings, crisp: bool) -> Division:
-    """Grow a tree from the rows of each label. ``labels`` has the shape (n_rows,)."""
-    roots = [rows for rows in group_rows(labels, labels.max() + 1) if len(rows)]
+def grow_from(
+    table: Table, roots: list[Array], settings: Settings, **options: Any
+) -> Growth:
+    """Grow a tree from each group of row numbers. ``options`` go to ``Splitter``."""
     splitter = Splitter(
         table.Z,
         table.noise,
@@ -146,11 +147,16 @@ def _grow(table: Table, labels: Array, settings: Settings, crisp: bool) -> Divis
         settings.criterion,
         seed=settings.seed,
         n_jobs=table.n_jobs,
-        crisp=crisp,
-        project=True,
+        **options,
     )
     least = settings.least_leaves
-    growth = grow(splitter, table.weights, roots, least, settings.most_leaves)
+    return grow(splitter, table.weights, roots, least, settings.most_leaves)
+
+
+def _grow(table: Table, labels: Array, settings: Settings, crisp: bool) -> Division:
+    """Grow a tree from the rows of each label. ``labels`` has the shape (n_rows,)."""
+    roots = [rows for rows in group_rows(labels, labels.max() + 1) if len(rows)]
+    growth = grow_from(table, roots, settings, crisp=crisp, project=True)
     squares = [leaf.weights @ table.weights[leaf.rows] for leaf in growth.leaves]
     return Division(
         statistics=growth.statistics, squares=np.array(squares), groups=growth.groups

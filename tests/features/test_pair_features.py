@@ -186,8 +186,17 @@ def test_flow_is_not_misled(photo, change):
     assert np.median(np.linalg.norm(flow - [step, 0], axis=1)) < 0.1
 
 
-@pytest.mark.parametrize("noise", [8, 15])
-def test_noisy_views_are_not_matched_out_of_view(noise):
+@pytest.mark.parametrize(("noise", "least"), [(8, 0.97), (15, 0.97), (30, 0.8)])
+def test_noisy_views_are_not_matched_out_of_view(noise, least):
     rng = np.random.default_rng(0)
     pair = [grass()[:80, x : x + 160] + rng.normal(0, noise, (80, 160)) for x in (0, 4)]
-    assert np.mean(abs(StereoFeatures().transform([pair])[:, -1] - 4) < 1) > 0.97
+    assert np.mean(abs(StereoFeatures().transform([pair])[:, -1] - 4) < 1) > least
+
+
+@pytest.mark.parametrize("photo", [camera, grass])
+def test_a_coarse_flow_that_is_worse_than_none_is_dropped(photo):
+    frame = photo()[2:300, 3:400]
+    following = photo()[:298, :397].copy()
+    following[:, -60:] = 255
+    flow = MotionFeatures().transform([(frame, following)])[:, -2:]
+    assert np.median(np.linalg.norm(flow - [3, 2], axis=1)) < 0.1
