@@ -9,17 +9,27 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import SimpleITK
 import tifffile
 from nibabel import Nifti1Image
 from skimage.data import coffee
 from sklearn.datasets import make_blobs, make_moons
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
 
 import sklearn_mgmm as mgmm
 from sklearn_mgmm import io
 from sklearn_mgmm.datasets import make_moving_layers, make_phantom
 from sklearn_mgmm.metrics import get_scorer
+
+SEEDED_SEGMENTERS = [
+    "seeded_segmenter",
+    "classifier_segmenter",
+    "hard_classifier_segmenter",
+]
 
 
 def make_inputs():
@@ -39,8 +49,17 @@ def make_inputs():
     seeds[::4, ::4] = np.array([7, 2, 7])[truth[::4, ::4]]
     far = table.copy()
     far[0, 0] = 9999
+    gaps = np.where(rng.random(table.shape) < 0.1, np.nan, table)
+    wide = make_blobs(150, 60, centers=3, random_state=1)[0].round(2)
     return {
-        "gaps": np.where(rng.random(table.shape) < 0.1, np.nan, table),
+        "gaps": gaps,
+        "wide": wide,
+        "wide_gaps": np.where(rng.random(wide.shape) < 0.03, np.nan, wide),
+        "flagged": np.c_[table, rng.random(300) < 0.3],
+        "marked_gaps": np.insert(np.nan_to_num(gaps, nan=-999), 1, -999, axis=1),
+        "frame": gaps,
+        "long": make_blobs(4500, 2, centers=3, random_state=1)[0].round(2),
+        "cube_seeds": seeds[::2, ::2],
         "far": far,
         "moons": make_moons(400, noise=0.05, random_state=0)[0],
         "seeds": seeds,
@@ -75,6 +94,12 @@ def make_objects(data):
     def scaled(model):
         return make_pipeline(mgmm.ImageFeatures(), StandardScaler(), model)
 
+    def imputer(**parameters):
+        return mgmm.MGMMImputer(random_state=0, **parameters)
+
+    def shared(model):
+        return mgmm.MixtureSegmenter(model, shared=True)
+
     unfitted = {
         "tree": (tree(), "table"),
         "tree_constant_column": (tree(refine=False, split_penalty=2.0), "padded"),
@@ -102,7 +127,29 @@ def make_objects(data):
         "spatial_two_images": (spatial(3), "two_images"),
         "spatial_bands": (spatial(3), "cube_rows"),
         "spatial_student_paper": (spatial(3, algorithm="map_em"), "rows"),
-        "shared_segmenter": (mgmm.MixtureSegmenter(spatial(3), shared=True), "image"),
+        "shared_segmenter": (shared(spatial(3)), "image"),
+        "tree_wide": (tree(), "wide"),
+        "tree_frame": (tree(), "frame"),
+        "tree_flagged": (tree(covariance_type="diag"), "flagged"),
+        "clustering_wide": (mgmm.MGMMClustering(random_state=0), "wide_gaps"),
+        "clustering_frame": (mgmm.MGMMClustering(random_state=0), "frame"),
+        "clustering_flagged": (mgmm.MGMMClustering(random_state=0), "flagged"),
+        "imputer": (imputer(), "gaps"),
+        "imputer_wide": (imputer(), "wide_gaps"),
+        "imputer_frame": (imputer(add_indicator=True), "frame"),
+        "imputer_marked": (
+            imputer(missing_values=-999, keep_empty_features=True),
+            "marked_gaps",
+        ),
+        "imputer_draws": (imputer(sample_posterior=True), "gaps"),
+        "detector": (mgmm.MGMMOutlierDetector(random_state=0), "far"),
+        "detector_wide": (mgmm.MGMMOutlierDetector(random_state=0), "wide_gaps"),
+        "detector_frame": (
+            mgmm.MGMMOutlierDetector(contamination=0.05, random_state=0),
+            "frame",
+        ),
+        "spatial_each": (spatial(3, exposure="each"), "rows"),
+        "shared_tree_segmenter": (shared(tree(n_components=3)), "image"),
     }
     objects = {
         name: (estimator.fit(as_input(data, key)), key)
@@ -115,6 +162,17 @@ def make_objects(data):
     objects["tree_stream"] = stream, "table"
     objects["clustering_cut"] = objects["clustering"][0].cut(4), "moons"
     objects["spatial_seeds"] = spatial().fit(data["rows"], seeds=data["seeds"]), "rows"
+    objects["tree_long_stream"] = tree().partial_fit(data["long"]), "long"
+    objects["tree_long_stream"][0].partial_fit(data["long"][:50] + 30)
+    seeded = spatial().fit(data["cube_rows"], seeds=data["cube_seeds"])
+    objects["spatial_seeded_bands"] = seeded, "cube_rows"
+    models = spatial(), GaussianNB(), LinearSVC(dual=False)
+    for name, model in zip(SEEDED_SEGMENTERS, models, strict=True):
+        segmenter = shared(model).fit([data["image"]], seeds=[data["seeds"]])
+        objects[name] = segmenter, "image"
+    objects["imputer_unfitted"] = imputer(max_leaf_nodes=3), ""
+    objects["detector_unfitted"] = mgmm.MGMMOutlierDetector(contamination=0.1), ""
+    objects["clustering_unfitted"] = mgmm.MGMMClustering(3), ""
     shaded = objects["spatial_shaded"][0]
     objects["spatial_adapted"] = shaded.adapt(data["shaded_rows"]), "shaded_rows"
     objects["paper_unfitted"] = spatial(3, algorithm="map_em"), ""
@@ -128,6 +186,8 @@ def make_objects(data):
 def as_input(data, key):
     if key == "pair":
         return [tuple(data[key])]
+    if key == "frame":
+        return pd.DataFrame(data[key], columns=["mass", "length", "age"])
     return [data[key]] if key in ("image", "other", "photo", "deep") else data[key]
 
 
@@ -151,6 +211,8 @@ def answers(name, stored, key, data):
         for method in methods
         if hasattr(stored, method)
     }
+    if name.startswith("detector") and key:
+        found["decisions"] = stored.decision_function(as_input(data, key))
     if getattr(stored, "n_images_", 0):
         found["image"] = stored.to_image(stored.labels_)
         found["proportions"] = stored.proportion_maps()
@@ -169,11 +231,20 @@ def record_label_files(folder, data):
     np.savez_compressed(folder / "labels.npz", plane=plane, volume=volume)
     for suffix in "png", "tif", "nii.gz":
         io.write_labels(folder / f"plane.labels.{suffix}", plane)
-    io.write_labels(folder / "volume.labels.tif", volume)
+    for suffix in "tif", "nrrd", "mha":
+        io.write_labels(folder / f"volume.labels.{suffix}", volume)
 
     scan = folder / "source.nii.gz"
     Nifti1Image(np.uint8(volume > 0), np.diag([3, 0.5, 0.5, 1])).to_filename(scan)
     io.write_labels(folder / "scan.labels.nii.gz", volume, like=scan)
+    scan.unlink()
+
+    scan = folder / "source.nrrd"
+    image = SimpleITK.GetImageFromArray(np.uint8(volume > 0))
+    image.SetSpacing((0.5, 0.7, 3))
+    SimpleITK.WriteImage(image, str(scan))
+    for suffix in "nrrd", "mha":
+        io.write_labels(folder / f"scan.labels.{suffix}", volume, like=scan)
     scan.unlink()
 
     source = folder / "source.tif"
@@ -196,6 +267,9 @@ def record_label_files(folder, data):
 def record(folder):
     data = make_inputs()
     objects = make_objects(data)
+    # Before any question, since an imputer's draws move its generator on.
+    for name, pair in objects.items():
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(pair, protocol=4))
     results = {
         f"{name}.{question}": answer
         for name, (stored, key) in objects.items()
@@ -208,9 +282,12 @@ def record(folder):
     )
     brighter = data["other_rows"] * [1, 1, 1.5] + [0, 0, 1]
     results["spatial:brighter"] = objects["spatial"][0].predict(brighter)
+    for name in SEEDED_SEGMENTERS:
+        results[f"{name}:other"] = objects[name][0].predict([data["other"]])
+    results["spatial_seeds:other"] = objects["spatial_seeds"][0].predict(
+        data["other_rows"]
+    )
     record_label_files(folder, data)
-    for name, pair in objects.items():
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(pair, protocol=4))
     np.savez_compressed(folder / "inputs.npz", **data)
     compact = {name: np.float32(answer) for name, answer in results.items()}
     np.savez_compressed(folder / "answers.npz", **compact)

@@ -1,6 +1,6 @@
 """What a released version stored opens whole.
 
-``format_1`` is from version 0.1.0, and ``format_2`` from 0.2.0.
+Formats 1, 2 and 3 are those of versions 0.1.0, 0.2.0 and 0.3.0.
 """
 
 import copy
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import answers, as_input
+from cases import SEEDED_SEGMENTERS, answers, as_input
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 HERE = Path(__file__).parent
-FORMATS = ["format_1", "format_2"]
+FORMATS = ["format_1", "format_2", "format_3"]
 INPUTS = {each: dict(np.load(HERE / each / "inputs.npz")) for each in FORMATS}
 ANSWERS = {each: dict(np.load(HERE / each / "answers.npz")) for each in FORMATS}
 STORED = [(path.parent.name, path.stem) for path in sorted(HERE.glob("*/*.pickle"))]
@@ -78,6 +78,15 @@ def test_another_image_is_labelled_as_well(version, name, key):
     assert np.mean(labels == truth) >= np.mean(before == truth) - 5e-3
 
 
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("spatial_seeds", "other_rows"), *((name, "other") for name in SEEDED_SEGMENTERS)],
+)
+def test_what_seeds_taught_labels_another_image_alike(name, key):
+    labels = load("format_3", name)[0].predict(as_input(INPUTS["format_3"], key))
+    assert np.mean(labels == ANSWERS["format_3"][f"{name}:other"]) > 0.995
+
+
 def test_a_stored_model_still_refits_the_exposure():
     data = INPUTS["format_2"]
     truth = data["other_truth"].ravel()
@@ -105,7 +114,10 @@ def test_an_estimator_has_every_attribute_of_a_new_one(version, name):
     fresh = clone(stored)
     assert repr(copy.deepcopy(stored)) == repr(fresh)
     if key:
-        fresh.fit(as_input(INPUTS[version], key))
+        seeds = (
+            {"seeds": [INPUTS[version]["seeds"]]} if name in SEEDED_SEGMENTERS else {}
+        )
+        fresh.fit(as_input(INPUTS[version], key), **seeds)
     steps = [[s for _, s in getattr(e, "steps", [("", e)])] for e in (stored, fresh)]
     for old, new in zip(*steps, strict=True):
         if type(old).__module__.startswith("sklearn_mgmm"):
@@ -136,9 +148,17 @@ def test_every_method_of_a_tree_works(version, name):
     assert tree.regress(X, [0], [2]).mean() == pytest.approx(X[:, 2].mean(), abs=0.1)
 
 
-def test_a_stored_stream_goes_on():
-    stream, key = load("format_2", "tree_stream")
-    X = INPUTS["format_2"][key]
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        ("format_2", "tree_stream"),
+        ("format_3", "tree_stream"),
+        ("format_3", "tree_long_stream"),
+    ],
+)
+def test_a_stored_stream_goes_on(version, name):
+    stream, key = load(version, name)
+    X = INPUTS[version][key]
     before = stream.predict(X)
     stream.partial_fit(X[before == 0] + 100)
     assert np.sum(stream.means_[:, 0] > 50) == 1
@@ -165,14 +185,20 @@ def test_a_spatial_model_scores_and_samples(version, name):
         ("scan.labels.nii.gz", "volume", (3, 0.5, 0.5)),
         ("stack.labels.tif", "volume", (3, 0.5, 0.5)),
         ("map.labels.tif", "plane", (10, 10)),
+        ("volume.labels.nrrd", "volume", None),
+        ("volume.labels.mha", "volume", None),
+        ("scan.labels.nrrd", "volume", (3, 0.7, 0.5)),
+        ("scan.labels.mha", "volume", (3, 0.7, 0.5)),
     ],
 )
 def test_label_files_keep_their_labels_and_geometry(name, key, spacing):
-    path = HERE / "format_2" / name
-    expected = np.load(HERE / "format_2" / "labels.npz")[key]
-    assert_array_equal(io.read_labels(path), expected)
-    if spacing:
-        assert_allclose(io.read_file(path).spacing, spacing)
+    paths = list(HERE.glob(f"*/{name}"))
+    assert paths
+    for path in paths:
+        expected = np.load(path.parent / "labels.npz")[key]
+        assert_array_equal(io.read_labels(path), expected)
+        if spacing:
+            assert_allclose(io.read_file(path).spacing, spacing)
 
 
 def test_a_later_format_is_refused():
@@ -182,9 +208,10 @@ def test_a_later_format_is_refused():
 
 
 @pytest.mark.parametrize("name", ["clustering", "clustering_gaps", "clustering_cut"])
-def test_a_stored_clustering_explains_itself(name):
-    model, key = load("format_2", name)
-    X = INPUTS["format_2"][key]
+@pytest.mark.parametrize("version", FORMATS[1:])
+def test_a_stored_clustering_explains_itself(version, name):
+    model, key = load(version, name)
+    X = INPUTS[version][key]
     labels = model.predict(X)
     assert_allclose(model.cluster_sizes_, np.bincount(labels), rtol=0.05)
     means = [np.nanmean(X[labels == k], axis=0) for k in range(model.n_clusters_)]
