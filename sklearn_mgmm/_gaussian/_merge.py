@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from sklearn_mgmm._gaussian._cholesky import cholesky
 from sklearn_mgmm._gaussian._density import Whitened, squared_distances
-from sklearn_mgmm._gaussian._kernels import cholesky
 from sklearn_mgmm._runtime import Array, kernel, readonly, routine
 
 
@@ -58,42 +58,45 @@ def merge_cost(
 
 
 @kernel
-def _merge_costs(statistics: Array, pairs: Array, noise: Array) -> Array:
+def _log_volumes(statistics: Array, pairs: Array, noise: Array) -> Array:
     work = np.empty(statistics.shape[1:])
-    volumes = np.empty(len(statistics))
-    for k in range(len(statistics)):
-        volumes[k] = log_volume(statistics, k, k, noise, work)
-    costs = np.empty(len(pairs))
+    volumes = np.empty(len(pairs))
     for p in range(len(pairs)):
-        costs[p] = merge_cost(
-            statistics, pairs[p, 0], pairs[p, 1], volumes, noise, work
-        )
-    return costs
+        volumes[p] = log_volume(statistics, pairs[p, 0], pairs[p, 1], noise, work)
+    return volumes
 
 
-def merge_costs(statistics: Array, pairs: Array, noise: Array) -> Array:
-    """Return the nats (n_pairs,) lost by merging each of ``pairs`` (n_pairs, 2).
+def log_volumes(statistics: Array, first: Array, second: Array) -> Array:
+    """Return ``log_volume`` (n_pairs,) for pairs of groups, times their joint count.
 
-    ``statistics`` (n_groups, d + 1, d + 1) must have positive counts. ``noise`` (d,) is
-    added to the variances.
+    ``statistics`` (n_groups, d + 1, d + 1) must have positive counts. A group that is
+    paired with itself counts twice.
     """
-    return _merge_costs(
-        readonly(statistics), readonly(pairs, np.intp), np.append(0.0, noise)
-    )
+    pairs = readonly(np.column_stack([first, second]), np.intp)
+    volumes = _log_volumes(readonly(statistics), pairs, np.zeros(statistics.shape[1]))
+    return volumes * (statistics[first, 0, 0] + statistics[second, 0, 0])
 
 
 def nearest_partners(gaussians: Whitened, n_partners: int) -> Array:
-    """Name, for each of two or more Gaussians, those that it is most like.
+    """Name, for each Gaussian, those that it is most like.
 
     The measure is what a merge would lose if each had to take on the other's mean.
 
     The result is (n_components, n_partners), or narrower if there are too few others.
     """
-    distances = squared_distances(gaussians.means, gaussians)
-    weights = gaussians.weights[:, None]
-    shares = weights.T / (weights + weights.T)
-    costs = weights * np.log1p(shares * distances)
+    n_partners = min(n_partners, len(gaussians.weights) - 1)
+    if not n_partners:
+        return np.empty((len(gaussians.weights), 0), np.intp)
+    # Single precision is several times faster, and is enough for a ranking.
+    costs = squared_distances(gaussians.means, gaussians).clip(max=1e30)
+    costs = costs.astype(np.float32)
+    weights = gaussians.weights.astype(np.float32).clip(min=1e-30)
+    costs *= weights / (weights[:, None] + weights)
+    costs = weights[:, None] * np.log(costs + 1)
     costs = costs + costs.T
-    np.fill_diagonal(costs, np.inf)
-    n_partners = min(n_partners, len(costs) - 1)
-    return np.argpartition(costs, n_partners - 1, axis=1)[:, :n_partners]
+    components = np.arange(len(costs))
+    partners = [components]
+    for _ in range(n_partners):
+        costs[components, partners[-1]] = np.inf
+        partners.append(costs.argmin(axis=1))
+    return np.column_stack(partners[1:])

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from sklearn_mgmm._gaussian._density import LOG_2_PI, Whitened, whiten
-from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
+from sklearn_mgmm._gaussian._density import Whitened, whiten
+from sklearn_mgmm._gaussian._gaps import LOG_2_PI
+from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
 
 # The degrees of freedom that stand for infinity.
@@ -78,33 +79,6 @@ class Scores(NamedTuple):
     evidence: Array  # (n_groups,), the log marginal likelihood
 
 
-def effective_counts(weights: Array, squares: Array) -> Array:
-    """Return the rows that groups are worth, from the sums of w and of w².
-
-    A weight of 1 is a row. A group of lighter rows, such as an oversampled stratum of
-    a survey, is still worth Kish's effective size.
-
-    The sums and the result have the shape (n_groups,).
-    """
-    return np.maximum(weights, weights**2 / (squares + np.finfo(float).tiny))
-
-
-def to_groups(statistics: Array, noise: Array, squares: Array | None = None) -> Groups:
-    """Centre statistics (n_groups, d + 1, d + 1). Every group must have some weight.
-
-    ``noise`` (d,) holds the measurement variances. ``squares`` (n_groups,) holds the
-    sums of the squared sample weights; without it, the weights are the counts.
-    """
-    weights = statistics[:, 0, 0]
-    counts = weights if squares is None else effective_counts(weights, squares)
-    _, means, covariances = from_statistics(statistics, noise)
-    dofs = np.maximum(counts - 1, counts / 2)  # positive even for part of one row
-    covariances *= counts[:, None, None]
-    return Groups(
-        weights=weights, counts=counts, dofs=dofs, means=means, scatters=covariances
-    )
-
-
 def estimate(groups: Groups, prior: Prior) -> Gaussians:
     """Take the M-step: each covariance is the inverse of its expected precision."""
     scatters = groups.scatters
@@ -147,7 +121,7 @@ def score(groups: Groups, prior: Prior) -> Scores:
         evidence = _evidence(n, nu, log_det, log_ratios, _offsets(prior.family, d))
     else:
         evidence = fit + (groups.counts - n) * (log_det + d * LOG_2_PI) / 2
-    of_means = d / 2 * np.log(2 * np.pi * np.e * np.maximum(groups.counts, 1))
+    of_means = d / 2 * (LOG_2_PI + 1 + np.log(np.maximum(groups.counts, 1)))
     return Scores(fit=fit, evidence=evidence - of_means)
 
 
@@ -219,15 +193,22 @@ def choose_dof(groups: Groups, prior: Prior) -> tuple[Prior, float]:
     return prior._replace(dof=float(grid[totals.argmax(), 0])), totals.max()
 
 
-def learn(groups: Groups, covariance_type: str) -> Prior:
-    """Return the prior of that type with the most evidence, less its own cost."""
+def learn(groups: Groups, covariance_type: str, last: Prior | None = None) -> Prior:
+    """Return the prior of that type with the most evidence, less its own cost.
+
+    Each family takes one step from the pooled covariance, or from ``last`` if that is
+    of the family. Where the groups differ widely in scale, B needs many steps.
+    """
     first, *others = FAMILIES[covariance_type]
     # With few rows a column, a full B overfits by more than BIC charges for it.
     few_rows = groups.dofs.sum() < 2 * groups.means.shape[1]
     others = [family for family in others if family.diagonal_scale or not few_rows]
 
     def fit(family: Family) -> tuple[Prior, float]:
-        prior, _ = choose_dof(groups, tie(groups, family))
+        if last is not None and last.family is family:
+            prior = last
+        else:
+            prior, _ = choose_dof(groups, tie(groups, family))
         estimates = Whitened.of(estimate(groups, prior))
         return choose_dof(groups, rescale(groups, prior, estimates))
 

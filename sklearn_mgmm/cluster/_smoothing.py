@@ -10,6 +10,7 @@ from sklearn_mgmm._gaussian._density import (
     posterior,
     weighted_statistics,
 )
+from sklearn_mgmm._gaussian._statistics import Statistics
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.cluster._graph import NeighborGraph
 
@@ -48,5 +49,5 @@ def smooth_leaves(graph: NeighborGraph, proba: Array, n_jobs: int | None) -> Whi
     shares = (smoothed + TRACE * (proba + 1e-12)).T * graph.weights
     statistics = weighted_statistics(graph.rows, shares, n_jobs)
     squares = shares @ graph.weights
-    groups = _prior.to_groups(statistics, graph.columns.noise, squares)
+    groups = Statistics(statistics, squares).centered(graph.columns.noise)
     return Whitened.of(_prior.estimate(groups, _prior.learn(groups, "auto")))

@@ -2,14 +2,15 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from sklearn_mgmm._gaussian._columns import column_extent
-from sklearn_mgmm._gaussian._density import Expectation, add_expectations
+from sklearn_mgmm._gaussian._expectation import Expectation, add_expectations
+from sklearn_mgmm._gaussian._tiles import Factors
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._validation import (
     check_table,
@@ -17,10 +18,8 @@ from sklearn_mgmm._validation import (
     check_weights,
 )
 from sklearn_mgmm.tree._fitting import Fit, Prepared, finish, fit_prepared, prepare
-from sklearn_mgmm.tree._refinement import Refiner
-from sklearn_mgmm.tree._search import search
 from sklearn_mgmm.tree._settings import Settings
-from sklearn_mgmm.tree._table import Query
+from sklearn_mgmm.tree._table import Table
 
 # The tree is grown on a sample of at most this many rows and this many values.
 SAMPLE_ROWS = 2**21
@@ -173,22 +172,27 @@ def sample_chunks(
     return rows, weights, np.array([np.fmin.reduce(limits), np.fmax.reduce(limits)])
 
 
-class Chunks(NamedTuple):
-    """The rows of a Dask array, standardised as a sample of them was."""
+@dataclass(frozen=True, eq=False)
+class Chunks(Table):
+    """The rows of a Dask array, standardised as a sample of them was. None is held."""
 
     X: DaskArray
     sample_weight: Any
     like: Prepared
 
-    def e_step(self, query: Query) -> Expectation:
-        """Pass over all the rows once."""
-        step = partial(_expect_chunk, self.like, query)
+    def e_step(self, factors: Factors, **options: Any) -> Expectation:
+        """Pass over all the rows once. Each chunk tries every leaf."""
+        step = partial(_expect_chunk, self.like, factors, options | {"near": None})
         parts = each_chunk(step, self.X, self.sample_weight)
         return add_expectations([part for part in parts if part is not None])
 
 
 def _expect_chunk(
-    like: Prepared, query: Query, chunk: Array, weights: Array
+    like: Prepared,
+    factors: Factors,
+    options: dict[str, Any],
+    chunk: Array,
+    weights: Array,
 ) -> Expectation | None:
     """Run an E-step on a chunk (n_rows, n_features), unless it has no weight."""
     used = weights > 0
@@ -196,7 +200,7 @@ def _expect_chunk(
         return None
     Z = like.columns.standardize(check_chunk(chunk)[used])
     table = replace(like.table, Z=Z, weights=weights[used] / like.unit, n_jobs=None)
-    return table.e_step(query)
+    return table.e_step(factors, **options)
 
 
 def fit_chunks(X: DaskArray, sample_weight: Any, settings: Settings) -> Fit:
@@ -206,14 +210,14 @@ def fit_chunks(X: DaskArray, sample_weight: Any, settings: Settings) -> Fit:
     rate = min(SAMPLE_ROWS / len(X), SAMPLE_VALUES / X.size, 1.0)
     rows, weights, limits = sample_chunks(X, sample_weight, rate, settings.seed)
     prepared = prepare(rows, weights, settings, column_extent(*limits))
-    if rate == 1 or not settings.refine:
-        return fit_prepared(prepared, settings)[0]
     table = prepared.table
-    refiner = Refiner(table.noise, settings.for_rows(table.n_distinct))
-    mixture = search(table, refiner).mixture
+    if rate == 1 or not settings.refine or table.n_distinct < settings.least_leaves:
+        return fit_prepared(prepared, settings)[0]
+    search = settings.search(table.n_distinct)
     # The tasks need only the sample's description, so its rows are not sent.
     none = np.empty(0, np.intp)
     like = prepared._replace(table=table.take(none), inverse=none)
-    chunks = Chunks(X, sample_weight, like)
-    mixture = refiner.refine(chunks, mixture)
-    return finish(like, refiner.as_gaussians(chunks, mixture), refiner)
+    chunks = Chunks(**vars(like.table), X=X, sample_weight=sample_weight, like=like)
+    refiner = search.refiner
+    mixture = refiner.as_gaussians(refiner.em(search.run(table).on(chunks)))
+    return finish(like, mixture, refiner, settings.max_depth)

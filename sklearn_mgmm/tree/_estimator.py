@@ -247,9 +247,9 @@ class MGMMTree(DensityMixin, Versioned):
         settings = self._settings()
         if _dask.is_dask(rows):
             fit = _dask.fit_chunks(rows, sample_weight, settings)
-            return self._store(fit, settings)
+            return self._store(fit)
         fit, order = fit_tree(rows, check_weights(sample_weight, len(rows)), settings)
-        self._store(fit, settings)
+        self._store(fit)
         self.labels_ = self._density().leaves.labels(rows, self.n_jobs, order)
         return self
 
@@ -294,7 +294,7 @@ class MGMMTree(DensityMixin, Versioned):
         fit = _stream.update(summary, rows, weights, settings)
         if summary is not None:
             fit = _stream.keep_numbers(fit, self._leaves())
-        self._store(fit, settings)
+        self._store(fit)
         self.labels_ = self._density().leaves.labels(rows, self.n_jobs)
         return self
 
@@ -762,9 +762,10 @@ class MGMMTree(DensityMixin, Versioned):
     def _settings(self) -> Settings:
         return read_settings(self.get_params(), self.n_features_in_, self._names())
 
-    def _store(self, fit: Fit, settings: Settings) -> Self:
+    def _store(self, fit: Fit) -> Self:
         self._set_fit(fit)
-        if settings.limit_is_default and self.n_components_ == DEFAULT_LEAF_LIMIT:
+        is_unlimited = self.refine and not (self.n_components or self.max_leaf_nodes)
+        if is_unlimited and self.n_components_ == DEFAULT_LEAF_LIMIT:
             warnings.warn(
                 f"The tree has reached its default limit of {self.n_components_} "
                 "leaves. Set max_leaf_nodes, or raise split_penalty.",

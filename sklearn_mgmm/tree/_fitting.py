@@ -15,18 +15,20 @@ from sklearn_mgmm._gaussian._columns import (
     cap_variances,
     describe_columns,
 )
+from sklearn_mgmm._gaussian._missing import conditional_draws, gappy_rows
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
+from sklearn_mgmm._gaussian._tiles import TILE
 from sklearn_mgmm._labels import group_order
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import strided_sample, weighted_sample
-from sklearn_mgmm.tree._growth import Growth, as_tree
+from sklearn_mgmm.tree._growth import Growth, as_tree, grow
 from sklearn_mgmm.tree._hierarchy import join_leaves
+from sklearn_mgmm.tree._leaves import Mixture
 from sklearn_mgmm.tree._nodes import with_leaves
-from sklearn_mgmm.tree._proposals import grow_from
-from sklearn_mgmm.tree._refinement import Mixture, Refiner
+from sklearn_mgmm.tree._refinement import Refiner
 from sklearn_mgmm.tree._rows import distinct_rows
-from sklearn_mgmm.tree._search import search, use_every_leaf
 from sklearn_mgmm.tree._settings import Settings
+from sklearn_mgmm.tree._splitter import Splitter
 from sklearn_mgmm.tree._table import Background, Table
 from sklearn_mgmm.tree._weights import weight_unit
 
@@ -61,8 +63,10 @@ def fit_tree(X: Array, weights: Array, settings: Settings) -> tuple[Fit, Array]:
     X has the shape (n_rows, n_features), and ``weights`` and the order (n_rows,).
     """
     prepared = prepare(X, weights, settings)
-    fit, groups = fit_prepared(prepared, settings)
-    return fit, group_order(groups[prepared.inverse])
+    fit, order = fit_prepared(prepared, settings)
+    runs = np.empty(len(order), np.intp)
+    runs[order] = np.arange(len(order)) // TILE
+    return fit, group_order(runs[prepared.inverse])
 
 
 def prepare(
@@ -112,12 +116,13 @@ def prepare(
         if is_measured:
             columns = blur_flags(columns, survey)
         reported = cap_variances(columns)
-        if is_measured and settings.number_is_given:
+        if is_measured and settings.least_leaves > 1:
             columns = blur_point_masses(columns, survey)
     background = Background.around(columns, extent, weights.sum())
     table = Table(
         Z=Z,
         weights=weights,
+        places=np.arange(len(Z)),
         noise=columns.noise,
         background=background,
         n_jobs=settings.n_jobs,
@@ -126,39 +131,51 @@ def prepare(
 
 
 def fit_prepared(prepared: Prepared, settings: Settings) -> tuple[Fit, Array]:
-    """Fit distinct rows. Also return labels (n_distinct,) that group similar rows."""
+    """Fit distinct rows. Also return an order (n_distinct,) that groups them."""
     table = prepared.table
-    settings = settings.for_rows(table.n_distinct)
+    if (settings.n_components or 0) > table.n_distinct:
+        raise ValueError(
+            f"n_components={settings.n_components} needs as many distinct rows, but X "
+            f"has n_samples={table.n_distinct} of them."
+        )
     if not settings.refine:
         growth = _grow_greedily(table, settings)
-        return _unrefined(prepared, growth, settings.covariance_type), growth.groups
-    refiner = Refiner(table.noise, settings)
-    mixture, groups = search(table, refiner)
-    mixture = refiner.as_gaussians(table, mixture)
-    if settings.number_is_given:
-        mixture = use_every_leaf(table, mixture, refiner)
-    return finish(prepared, mixture, refiner), groups
+        fit = _unrefined(prepared, growth, settings.covariance_type)
+        return fit, group_order(growth.groups)
+    search = settings.search(table.n_distinct)
+    mixture = search.use_every_leaf(search.refiner.as_gaussians(search.run(table)))
+    fit = finish(prepared, mixture, search.refiner, settings.max_depth)
+    return fit, mixture.table.places
 
 
 def _grow_greedily(table: Table, settings: Settings) -> Growth:
     """Grow Wilson's tree. Any gaps are first filled by draws from a refined fit."""
-    if len(table.gappy):
-        mixture = search(table, Refiner(table.noise, settings)).mixture
-        rng = np.random.default_rng(settings.seed)
-        table = table.completed(mixture.leaves(table.noise), rng)
-    root = np.arange(len(table.Z))
-    return grow_from(table, [root], settings, max_depth=settings.max_depth)
+    Z = table.Z
+    search = settings.search(table.n_distinct)
+    if len(gappy_rows(Z)):
+        Z = conditional_draws(Z, search.run(table).factors(), search.rng)
+    splitter = Splitter(
+        Z=Z,
+        noise=table.noise,
+        sampler=settings.sampler,
+        criterion=settings.criterion,
+        seed=settings.seed,
+        n_jobs=table.n_jobs,
+        max_depth=settings.max_depth,
+    )
+    sizes = search.refiner.least_leaves, search.refiner.most_leaves
+    return grow(splitter, table.weights, [np.arange(len(Z))], *sizes)
 
 
 def _unrefined(prepared: Prepared, growth: Growth, covariance_type: str) -> Fit:
     """Describe Wilson's tree as it grew."""
     columns = prepared.columns
     if covariance_type in ("tied", "diag"):
-        groups = _prior.to_groups(growth.statistics, columns.noise)
+        groups = growth.statistics.centered(columns.noise)
         leaves = _prior.estimate(groups, _prior.learn(groups, covariance_type))
     else:
         covariance_type = "full"
-        leaves = from_statistics(growth.statistics, columns.noise)
+        leaves = from_statistics(growth.statistics.moments, columns.noise)
     return Fit(
         tree=as_tree(growth, columns.restore(leaves)),
         constant=columns.scale == 0,
@@ -168,31 +185,32 @@ def _unrefined(prepared: Prepared, growth: Growth, covariance_type: str) -> Fit:
         outlier_weight=0.0,
         n_iter=0,
         converged=True,
-        summary=summarize(prepared, growth.statistics, 0.0),
+        summary=summarize(prepared, growth.statistics.moments, 0.0),
     )
 
 
-def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
+def finish(
+    prepared: Prepared, mixture: Mixture, refiner: Refiner, max_depth: int | None
+) -> Fit:
     """Join refined leaves into a tree, in the units of the columns."""
-    settings = refiner.settings
     columns = prepared.columns
     # In order of their first column, so that labels mean the same from seed to seed.
     # The slice is empty if every column is constant.
-    first_sums = mixture.statistics[:, 0, 1:2].sum(axis=1)
-    first_means = first_sums / mixture.statistics[:, 0, 0]
+    first_sums = mixture.statistics.moments[:, 0, 1:2].sum(axis=1)
+    first_means = first_sums / mixture.statistics.weights
     order = np.argsort(first_means, kind="stable")
-    statistics = mixture.statistics[order]
-    groups = _prior.to_groups(statistics, columns.noise, mixture.squares[order])
-    prior = _prior.learn(groups, settings.covariance_type)
+    statistics = mixture.statistics.take(order)
+    groups = statistics.centered(columns.noise)
+    prior = _prior.learn(groups, refiner.covariance_type, mixture.prior)
     leaves = _prior.estimate(groups, prior)
     scores = _prior.score(groups, prior)
     # The tree stores costs before the penalty, so that ``cut`` can apply another.
-    criterion = settings.criterion._replace(penalty=1.0)
+    criterion = refiner.criterion._replace(penalty=1.0)
     costs = criterion.leaf_charges(groups, scores, prior, groups.counts.sum())
     tree = join_leaves(
         leaves._replace(weights=groups.weights),
         groups.units * costs,
-        settings.max_depth,
+        max_depth,
     )
 
     is_tied = prior.dof >= _prior.TIED
@@ -212,7 +230,7 @@ def finish(prepared: Prepared, mixture: Mixture, refiner: Refiner) -> Fit:
         outlier_weight=outliers / (groups.weights.sum() + outliers),
         n_iter=refiner.n_passes,
         converged=mixture.converged,
-        summary=summarize(prepared, statistics, outliers),
+        summary=summarize(prepared, statistics.moments, outliers),
     )
 
 

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._kernels import TILE, add_statistics, cholesky, invert_lower
+from sklearn_mgmm._gaussian._cholesky import cholesky, invert_lower
 from sklearn_mgmm._gaussian._moments import ROUNDING
 from sklearn_mgmm._gaussian._niw import EXTRA_DOF
+from sklearn_mgmm._gaussian._tiles import TILE, add_statistics
 from sklearn_mgmm._runtime import Array, kernel, routine
 from sklearn_mgmm._simd import exp_negative, log1p_unit
+from sklearn_mgmm.tree._variates import LOGISTICS, gamma, normal, uniform
 
 # The chain sees this many rows of a node; the split is then scored on all of them.
 CHAIN_ROWS = 512
@@ -42,6 +44,7 @@ class NodeModel(NamedTuple):
     noise: Array  # (d + 1,), the measurement variances, after a 0
     root: Array  # (d + 1, d + 1), scratch
     row: Array  # (d + 1,), scratch
+    state: Array  # (1,), of the random numbers
 
 
 @kernel
@@ -102,7 +105,6 @@ def _posterior_factor(
 def _class_form(
     statistics: Array,
     model: NodeModel,
-    rng: np.random.Generator,
     draw: bool | np.bool_,
     form: Array,
 ) -> None:
@@ -113,25 +115,25 @@ def _class_form(
 
     ``statistics`` and ``form`` are lower triangles (d + 1, d + 1).
     """
-    prior, noise, root, row = model
+    prior, noise, root, row, state = model
     size = len(form)
     count = max(statistics[0, 0], 0.0)
     _posterior_factor(statistics, prior, noise, root)
     _clear(form)
-    constant = np.log(rng.standard_gamma(count + 1) if draw else count + 1)
+    constant = np.log(gamma(state, count + 1) if draw else count + 1)
     for a in range(1, size):
         # One row of the factor of the precision.
         if draw:
-            diagonal = np.sqrt(2 * rng.standard_gamma((count + EXTRA_DOF + a) / 2))
+            diagonal = np.sqrt(2 * gamma(state, (count + EXTRA_DOF + a) / 2))
         else:
             diagonal = np.sqrt(count + EXTRA_DOF + size - 1)
         for b in range(a + 1):
             row[b] = diagonal * root[a, b]
         if draw:
             for c in range(a):
-                normal = rng.standard_normal()
+                below = normal(state)
                 for b in range(c + 1):
-                    row[b] += normal * root[c, b]
+                    row[b] += below * root[c, b]
         constant += np.log(row[a])
         for b in range(a + 1):
             constant -= 0.5 * row[b] * row[b] * noise[b]
@@ -145,7 +147,6 @@ def _class_form(
 def _odds_form(
     pair: Array,
     model: NodeModel,
-    rng: np.random.Generator,
     draw: bool | np.bool_,
     forms: Array,
 ) -> None:
@@ -154,7 +155,7 @@ def _odds_form(
     ``pair``, the classes' statistics, and ``forms`` have the shape (2, d + 1, d + 1).
     """
     for k in range(2):
-        _class_form(pair[k], model, rng, draw, forms[k])
+        _class_form(pair[k], model, draw, forms[k])
     for a in range(forms.shape[1]):
         for b in range(a + 1):
             forms[0, a, b] -= forms[1, a, b]
@@ -195,24 +196,25 @@ def _complete(total: Array, pair: Array) -> None:
 def _label(
     data: Tiles,
     form: Array,
-    thresholds: Array,
+    state: Array,
+    draw: bool | np.bool_,
     work: Array,
     pair: Array,
 ) -> None:
-    """Sum the classes, with a row in class 0 if its log-odds pass its threshold.
+    """Sum the classes, with labels that are drawn or are the most probable.
 
-    ``form`` (d + 1, d + 1) gives the log-odds, and ``pair`` (2, d + 1, d + 1) gets the
-    statistics. ``thresholds`` has at least ``TILE`` entries for each tile: logistic
-    variates to draw the labels, or zeros for the most probable.
+    ``form`` (d + 1, d + 1) gives the log-odds of class 0, and ``pair``
+    (2, d + 1, d + 1) gets the statistics. A drawn label is 0 where the log-odds pass a
+    logistic variate.
     """
     tiles, masses, total = data
     odds = work[1]
     _clear(pair[0])
     for t in range(len(tiles)):
         _evaluate(tiles[t], form, work[0], odds)
-        window = thresholds[t * TILE :]
+        window = LOGISTICS[int(uniform(state) * (len(LOGISTICS) - TILE)) :]
         for i in range(TILE):
-            odds[i] = masses[t, i] if odds[i] > window[i] else 0.0
+            odds[i] = masses[t, i] if odds[i] > draw * window[i] else 0.0
         add_statistics(tiles[t], odds, pair[0])
     _complete(total, pair)
 
@@ -305,7 +307,6 @@ def _start(
     data: Tiles,
     model: NodeModel,
     own: Array,
-    rng: np.random.Generator,
     work: Array,
     form: Array,
 ) -> None:
@@ -325,7 +326,7 @@ def _start(
     else:
         direction = work[0]
         for a in range(1, size):
-            direction[a] = rng.standard_normal() * np.sqrt(-own[a, a])
+            direction[a] = normal(model.state) * np.sqrt(-own[a, a])
         if number == 0:
             _principal_axis(model.prior, direction, work[1])
         for a in range(1, size):
@@ -367,12 +368,12 @@ def _share_out(
     """Write the weight (n_rows,) that goes to the first child, given its shares."""
     for i in range(len(weights)):
         copies = 1.0
-        uniform = 0.5
+        offset = 0.5
         if draw:  # Each copy of a row is drawn. Golden-ratio steps spread them evenly.
             copies = np.ceil(weights[i])
-            uniform = phase + i * _GOLDEN
-            uniform -= np.floor(uniform)
-        taken = np.floor(copies * shares[i // TILE, i % TILE] + uniform)
+            offset = phase + i * _GOLDEN
+            offset -= np.floor(offset)
+        taken = np.floor(copies * shares[i // TILE, i % TILE] + offset)
         first[i] = weights[i] if taken >= copies else taken * (weights[i] / copies)
 
 
@@ -385,8 +386,7 @@ def find_split(
     n_init: int,
     n_sweeps: int,
     draw: bool,
-    logistic: Array,
-    rng: np.random.Generator,
+    seed: int,
 ) -> tuple[Array, float, Array]:
     """Fit two Gaussians to a node's rows.
 
@@ -402,10 +402,8 @@ def find_split(
         The starts, and the sweeps from the best of them.
     draw : bool
         Whether rows are shared between the children by their posterior, or its mode.
-    logistic : ndarray of shape (n_variates,)
-        A pool of standard logistic variates. A sweep draws labels against a window.
-    rng : Generator
-        For everything else.
+    seed : int
+        A well-mixed 64-bit number.
 
     Returns
     -------
@@ -416,10 +414,12 @@ def find_split(
     first : ndarray of shape (n_rows,)
         The weight of each row that goes to the first child.
     """
+    state = np.empty(1, np.uint64)
+    state[0] = seed
     node = _tiles(Z, rows, weights)
     size = len(node.total)
     count = node.total[0, 0]
-    sample = _chain_sample(rows, weights, count, rng.random())
+    sample = _chain_sample(rows, weights, count, uniform(state))
     unit = np.empty(len(sample))
     for i in range(len(unit)):
         unit[i] = 1.0
@@ -433,7 +433,7 @@ def find_split(
         if a > 0:
             padded[a] = noise[a] + ROUNDING * prior[a, a]
             prior[a, a] += padded[a]
-    model = NodeModel(prior, padded, np.zeros((size, size)), np.zeros(size))
+    model = NodeModel(prior, padded, np.zeros((size, size)), np.zeros(size), state)
 
     # Literals would each compile their own copy of a routine.
     sampled = np.bool_(True)
@@ -444,21 +444,18 @@ def find_split(
     own = np.zeros((size, size))
     shares = np.empty((len(node.tiles) + CHAIN_ROWS // TILE, TILE))
     work = np.empty((2, max(TILE, size)))
-    zeros = np.zeros(CHAIN_ROWS)
-    n_windows = len(logistic) - CHAIN_ROWS
     # ``own`` is the form of the node as a single Gaussian.
-    _class_form(node.total, model, rng, estimated, own)
+    _class_form(node.total, model, estimated, own)
 
     # A few sweeps from each start, on the sample.
     highest = -np.inf
     for number in range(n_init):
-        _start(number, chain, model, own, rng, work, forms[0])
-        _label(chain, forms[0], zeros, work, pair)
+        _start(number, chain, model, own, work, forms[0])
+        _label(chain, forms[0], state, estimated, work, pair)
         for _ in range(TRIAL_SWEEPS):
-            _odds_form(pair, model, rng, sampled, forms)
-            window = logistic[int(rng.random() * n_windows) :]
-            _label(chain, forms[0], window, work, pair)
-        _odds_form(pair, model, rng, estimated, forms)
+            _odds_form(pair, model, sampled, forms)
+            _label(chain, forms[0], state, sampled, work, pair)
+        _odds_form(pair, model, estimated, forms)
         fit, _ = _e_step(chain, forms, work, pair, shares)
         if fit > highest + 1e-4:  # Rounding must not choose between equal fits.
             highest = fit
@@ -468,9 +465,8 @@ def find_split(
     _blend(pair, best, 1.0)
     burn_in = n_sweeps // 2
     for sweep in range(n_sweeps):
-        _odds_form(pair, model, rng, sampled, forms)
-        window = logistic[int(rng.random() * n_windows) :]
-        _label(chain, forms[0], window, work, pair)
+        _odds_form(pair, model, sampled, forms)
+        _label(chain, forms[0], state, sampled, work, pair)
         if sweep >= burn_in:
             _blend(best, pair, 1 / (sweep - burn_in + 1))
 
@@ -481,7 +477,7 @@ def find_split(
     previous = -np.inf
     entropy = 0.0
     for step in range(n_passes):
-        _odds_form(best, model, rng, estimated, forms)
+        _odds_form(best, model, estimated, forms)
         # The forms hold ln(count + 1) in place of ln(weight). This offset puts the
         # children's on the scale of ``own``.
         offset = np.log((best[0, 0, 0] + best[1, 0, 0] + 2) / (count + 1))
@@ -493,7 +489,7 @@ def find_split(
         previous = fit
 
     first = np.empty(len(rows))
-    _share_out(weights, shares, draw, rng.random(), first)
+    _share_out(weights, shares, draw, uniform(state), first)
     return best, entropy, first
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from sklearn_mgmm._gaussian._density import whiten
-from sklearn_mgmm._gaussian._merge import merge_costs
+from sklearn_mgmm._gaussian._merge import log_volumes
 from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._nodes import LEAF, build_tree, node_gaussians
@@ -71,18 +71,19 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
 
     A merge is passed over if the tree could then no longer keep within ``max_depth``.
     """
-    n_leaves, n_features = leaves.means.shape
+    n_leaves = len(leaves.weights)
+    nodes = np.arange(n_leaves)
     statistics = to_statistics(leaves)
+    volumes = log_volumes(statistics, nodes, nodes) / 2
     costs = np.full((n_leaves, n_leaves), np.inf)
 
     def compare(first: Array, second: Array) -> None:
-        pairs = np.column_stack([first, second])
-        found = np.fmin(merge_costs(statistics, pairs, np.zeros(n_features)), 1e300)
+        together = log_volumes(statistics, first, second)
+        found = np.fmin(together - volumes[first] - volumes[second], 1e300)
         costs[first, second] = found
         costs[second, first] = found
 
     compare(*np.triu_indices(n_leaves, 1))
-    nodes = np.arange(n_leaves)
     nearest = costs.argmin(axis=1)
     # A subtree of height h fills 2**h places at the deepest level (Kraft's inequality).
     widths = [1] * n_leaves
@@ -92,6 +93,7 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
     while len(merges) < n_leaves - 1:
         a = costs[np.arange(n_leaves), nearest].argmin()
         b = nearest[a]
+        loss = costs[a, b]
         costs[a, b] = np.inf
         costs[b, a] = np.inf
         waste = abs(widths[a] - widths[b])
@@ -102,6 +104,7 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
             nodes[b] = LEAF
             widths[a] = 2 * max(widths[a], widths[b])
             statistics[a] += statistics[b]
+            volumes[a] += volumes[b] + loss
             costs[b] = np.inf
             costs[:, b] = np.inf
             others = np.flatnonzero((nodes != LEAF) & (nodes != nodes[a]))

@@ -1,6 +1,5 @@
 """What some Gaussians say of rows: labels, densities and regressions."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +10,14 @@ from sklearn_mgmm._gaussian._density import (
     factorize,
     posterior,
 )
-from sklearn_mgmm._gaussian._kernels import Factors
-from sklearn_mgmm._gaussian._missing import GappyMixture, gappy_rows
+from sklearn_mgmm._gaussian._missing import (
+    conditional_draws,
+    conditional_moments,
+    fill_gaps,
+    gappy_rows,
+)
 from sklearn_mgmm._gaussian._moments import ROUNDING, Gaussians
+from sklearn_mgmm._gaussian._tiles import Factors
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
 
 # The most probabilities that one call returns: 16 GiB of them.
@@ -50,34 +54,21 @@ class FlatMixture:
     def _factors(self) -> Factors:
         return factorize(self._whitened)
 
-    @cached_property
-    def _gappy(self) -> GappyMixture:
-        return GappyMixture(self._whitened)
-
     def labels(self, X: Array, n_jobs: int | None, order: Array | None = None) -> Array:
         """Return each row's likeliest component. ``order`` changes only the speed.
 
         X is (n_rows, n_features), and ``order`` and the result are (n_rows,).
         """
-        labels = classify(X, self._factors, n_jobs, self.varying, order)
-        for rows, _, proba in self._gappy_posteriors(X):
-            labels[rows] = proba.argmax(axis=1)
-        return labels
+        return classify(X, self._factors, n_jobs, self.varying, order)
 
     def proba(self, X: Array, n_jobs: int | None) -> Array:
         """Return the responsibilities, of shape (n_rows, n_components)."""
         check_probabilities(len(X), len(self.gaussians.weights))
-        _, table = posterior(X, self._factors, n_jobs, self.varying, proba=True)
-        for rows, _, proba in self._gappy_posteriors(X):
-            table[rows] = proba
-        return table
+        return posterior(X, self._factors, n_jobs, self.varying, proba=True)[1]
 
     def log_density(self, X: Array, n_jobs: int | None) -> Array:
         """Return the log-density (n_rows,) of the values that each row has."""
-        density, _ = posterior(X, self._factors, n_jobs, self.varying, proba=False)
-        for rows, found, _ in self._gappy_posteriors(X):
-            density[rows] = found
-        return density
+        return posterior(X, self._factors, n_jobs, self.varying, proba=False)[0]
 
     def impute(self, X: Array, rng: np.random.Generator | None) -> Array:
         """Fill the gaps with their conditional means or, given ``rng``, with a draw.
@@ -88,9 +79,9 @@ class FlatMixture:
         places = np.ix_(gappy_rows(X), self.varying)
         rows = X[places]
         if rng is None:
-            guesses, _ = self._gappy.moments(rows)
+            guesses, _ = conditional_moments(rows, self._factors)
         else:
-            guesses = self._gappy.draw(rows, rng)
+            guesses = conditional_draws(rows, self._factors, rng)
         filled[places] = np.where(np.isnan(rows), guesses, rows)
         return filled
 
@@ -157,10 +148,11 @@ class FlatMixture:
         # Rows with gaps came out as NaN above. Their targets become further gaps.
         gappy = gappy_rows(X)
         rows = np.pad(X[gappy], [(0, 0), (0, len(targets))], constant_values=np.nan)
-        joint = GappyMixture(
-            Whitened.of(gaussians.marginal(np.append(inputs, targets)))
-        )
-        moments = joint.moments(rows, None if labels is None else labels[gappy])
+        joint = factorize(Whitened.of(gaussians.marginal(np.append(inputs, targets))))
+        if labels is None:
+            moments = conditional_moments(rows, joint)
+        else:
+            moments = fill_gaps(rows, labels[gappy], joint, None)
         means[gappy], variances[gappy] = (each[:, len(inputs) :] for each in moments)
         return means, variances
 
@@ -183,17 +175,6 @@ class FlatMixture:
         mapped.covariances[:, :, constant] = 0
         mapped.covariances[:, constant, constant] = ROUNDING
         return mapped, constant
-
-    def _gappy_posteriors(self, X: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Yield some rows with gaps, their log-densities and their responsibilities.
-
-        The shapes are (n,) for the row numbers, (n,) and (n, n_components).
-        """
-        gappy = gappy_rows(X)
-        if len(gappy):
-            rows = X[np.ix_(gappy, self.varying)]
-            for block, density, proba in self._gappy.posteriors(rows):
-                yield gappy[block], density, proba
 
 
 def _has_independent_rows(matrices: Array) -> bool:

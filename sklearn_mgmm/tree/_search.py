@@ -1,233 +1,246 @@
-"""The search for the best leaves: propose, refine, and keep the better.
+"""The search for the best leaves: rounds of growth, EM and pruning.
 
-It runs on a sample, and then goes on from there with ever more rows.
+It starts on a sample, which grows with the leaves, and ends on all the rows.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 from sklearn.cluster import KMeans
 
-from sklearn_mgmm._gaussian._density import (
-    classify,
-    factorize,
-    posterior,
-)
-from sklearn_mgmm._labels import group_order
+from sklearn_mgmm._gaussian._density import classify, factorize
+from sklearn_mgmm._gaussian._statistics import Statistics
+from sklearn_mgmm._labels import group_order, group_rows
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.tree import _proposals
-from sklearn_mgmm.tree._criteria import component_parameters
-from sklearn_mgmm.tree._proposals import Division, Proposal, extend, split
-from sklearn_mgmm.tree._refinement import LEAST_ROWS, Mixture, Refiner
-from sklearn_mgmm.tree._settings import Settings
+from sklearn_mgmm.tree._growth import grow
+from sklearn_mgmm.tree._leaves import Mixture
+from sklearn_mgmm.tree._refinement import LEAST_ROWS, Refiner
+from sklearn_mgmm.tree._splitter import Sampler, Splitter
 from sklearn_mgmm.tree._table import Table
 
-# The first sample has this many rows, or enough for each leaf of a set limit. A given
-# number of groups gets fewer each, as it has more rounds. Later samples grow eightfold.
+# A sample has this many rows, and this many for each leaf. Once its leaves have
+# settled, it grows by this factor.
 _FIRST_ROWS = 8192
 _ROWS_PER_LEAF = 400
-_ROWS_PER_GROUP = 100
 _GROWTH = 8
-# A sample is taken only if the table is this many times as large.
-_LEAST_SAVING = 3
-# The leaves are split again while a round gains this many nats for each row and each
-# parameter of a leaf, which is in proportion to what a round costs.
-_LEAST_GAIN = 2e-3
-# Two starts that end this close, in nats a row, have found the same leaves.
-_SAME = 2e-3
+# The leaves have settled when a round gains fewer nats a row than this.
+_LEAST_GAIN = 0.125
+# Growth may pass the limit by this share, so that pruning can mend greedy choices. It
+# always adds this many leaves, as a split may pay only after another.
+_OVERGROWTH = 0.5
+_SPARE_LEAVES = 4
+# The most passes of EM before and after pruning.
+_N_PASSES = 4
+# A fine start has this many leaves for each root of the number of rows.
+_FINE_LEAVES = 1.5
 # The degrees of freedom of Student-t leaves, chosen on labelled tables.
 _DOF = 6.0
 
 
-class Found(NamedTuple):
-    """The result of a search."""
+@dataclass
+class Search:
+    """The steps of a search, and the two searches that are made of them."""
 
-    mixture: Mixture
-    groups: Array  # (n_rows,), equal for rows that lie near each other
+    refiner: Refiner
+    sampler: Sampler
+    rng: np.random.Generator
 
+    def run(self, table: Table) -> Mixture:
+        """Find the leaves of a table. Their rows are sorted into compact runs."""
+        if self.refiner.least_leaves > 1:
+            return self.search_groups(table)
+        return self.search_density(table)
 
-def search(table: Table, refiner: Refiner) -> Found:
-    """Find the leaves with the highest objective. This sets ``refiner.dof``."""
-    settings = refiner.settings
-    rng = np.random.default_rng(settings.seed)
-    samples = _samples(table, settings)
-    first = next(samples)
-    # The columns are centred, so a gap starts at its column's centre.
-    filled = replace(first, Z=np.nan_to_num(first.Z))
-    root = Division.of(filled, np.zeros(len(first.Z), np.intp))
-    mixture = refiner.start(root.statistics, root.squares)
-    best = Found(refiner.converge(first, mixture), root.groups)
+    def search_density(self, table: Table) -> Mixture:
+        """Find the Gaussian leaves with the highest objective."""
+        root, labels = self._root(table.sample(_FIRST_ROWS), np.inf)
+        best = root
+        # No single split shows clusters on a grid, or a tight one inside a wide one.
+        # They need as many cells as the rows can fill.
+        n_rows, d = root.table.Z.shape
+        n_cells = min(int(_FINE_LEAVES * n_rows**0.5), n_rows // (d + 1) ** 2)
+        if n_cells > _SPARE_LEAVES:
+            best = self._better(best, self._trim(self._round(root, labels, n_cells)))
+        if not self._is_full(best):
+            best = self._better(best, self._round(root, labels))
+        return self._improve(table, best)
 
-    if settings.number_is_given:  # The number of leaves is given.
-        best = _given_number(first, best.mixture, refiner, rng)
-    else:
-        proposals = [extend, split, _proposals.restart, _proposals.fine_kmeans]
-        best = _best_of(proposals, first, best.mixture, refiner, rng, patience=1)
+    def search_groups(self, table: Table) -> Mixture:
+        """Find a given number of groups, as Student-t leaves or as Gaussians.
 
-    n_before = 1
-    for sample in samples:
-        mixture = best.mixture
-        if mixture.n_leaves == settings.most_leaves:
-            best = _carry_over(sample, mixture, refiner, rng)
-            complete = best.mixture.n_leaves == settings.most_leaves
-            if complete and best.mixture.outliers < LEAST_ROWS:
-                continue
-        # Forced splits are costly, and of no use once more rows bring no more leaves.
-        growing = n_before < mixture.n_leaves < settings.most_leaves
-        proposals = [extend, split] if growing else [extend]
-        best = _best_of(proposals, sample, best.mixture, refiner, rng, patience=0)
-        n_before = mixture.n_leaves
-    return best
+        Gaussians often divide heavy-tailed groups into cores and tails, not by place.
+        """
+        refiner = self.refiner
+        sample = table.sample(_sample_size(refiner.least_leaves))
+        best = self._round(*self._root(sample, _DOF), n_cells=self._room())
+        is_settled = False
+        while not is_settled:
+            best, is_settled = self._challenge(best, *self._draw(best))
+        best = refiner.em(best)
+        best = self._better(best, refiner.em(refiner.as_gaussians(best), 1))
+        return self._improve(table, best)
 
+    def resume(self, table: Table, earlier: Statistics) -> Mixture:
+        """Go on from leaves whose rows are no longer held."""
+        sample = table.sample(_sample_size(len(earlier)))
+        mixture = self.refiner.start(sample, earlier, earlier=earlier)
+        return self._improve(table, mixture)
 
-def _samples(table: Table, settings: Settings) -> Iterator[Table]:
-    """Yield ever larger samples, and last the table itself."""
-    size = _FIRST_ROWS
-    if not settings.limit_is_default:
-        per_leaf = _ROWS_PER_GROUP if settings.number_is_given else _ROWS_PER_LEAF
-        size = max(size, per_leaf * settings.most_leaves)
-    while _LEAST_SAVING * size < len(table.Z):
-        yield table.sample(size)
-        size *= _GROWTH
-    yield table
+    def _improve(self, table: Table, mixture: Mixture) -> Mixture:
+        """Run rounds on ever larger samples, until one on all the rows gains little."""
+        size = len(mixture.table.Z)
+        is_settled = self._is_full(mixture)
+        while (is_sample := len(mixture.table.Z) < len(table.Z)) or not is_settled:
+            wanted = _GROWTH * size if is_settled else size
+            wanted = max(wanted, _sample_size(mixture.n_leaves))
+            if is_sample and wanted > size:
+                size = wanted
+                mixture = mixture.on(table.sample(size))
+            drawn, labels = self._draw(mixture)
+            if self._is_full(drawn):
+                mixture = drawn.on(drawn.table.take(group_order(labels)))
+                is_settled = True
+            else:
+                mixture, is_settled = self._challenge(mixture, drawn, labels)
+                is_settled |= self._is_full(mixture)
+        return mixture if mixture.converged else self.refiner.em(mixture)
 
+    def _draw(self, mixture: Mixture) -> tuple[Mixture, Array]:
+        """Take a step of EM, and draw a leaf for each row; ``n_leaves`` for an outlier.
 
-def _best_of(
-    proposals: Sequence[Proposal],
-    table: Table,
-    start: Mixture,
-    refiner: Refiner,
-    rng: np.random.Generator,
-    patience: int,
-) -> Found:
-    """Refine each proposal in turn. After a gain, splits get another turn."""
-    settings = refiner.settings
-    n_rows = table.weights.sum()
-    clear_gain = max(_LEAST_GAIN * n_rows * component_parameters(len(table.noise)), 1)
-    best = Found(start._replace(objective=-np.inf), np.zeros(len(table.Z), np.intp))
-    waiting = list(proposals)
-    while waiting:
-        proposal = waiting.pop(0)
-        found = _refine(proposal, table, best.mixture, refiner, rng, patience)
-        if found is None:
-            continue
-        if settings.verbose:
+        The most probable leaf would cut the tails off, whereas draws stay Gaussian.
+        """
+        labels = np.empty(len(mixture.table.Z), np.intp)
+        draws = self.rng.random(len(labels)), labels
+        return self.refiner.em(mixture, 1, draws=draws), labels
+
+    def _challenge(
+        self, mixture: Mixture, drawn: Mixture, labels: Array
+    ) -> tuple[Mixture, bool]:
+        """Run a round. Return the better leaves, and whether it gained little."""
+        best = self._better(mixture, drawn)
+        new = self._round(drawn, labels)
+        is_settled = self._gain(best, new) < _LEAST_GAIN
+        if self._better(best, new) is best:  # The new order of the rows is the better.
+            new = replace(best.on(new.table), objective=best.objective)
+        return self._trim(new) if is_settled else new, is_settled
+
+    def _root(self, table: Table, dof: float) -> tuple[Mixture, Array]:
+        """Fit one leaf, and draw its labels."""
+        # The columns are centred, so a gap starts at its column's centre.
+        labels = np.zeros(len(table.Z), np.intp)
+        statistics = Statistics.by_label(np.nan_to_num(table.Z), table.weights, labels)
+        root = self.refiner.em(self.refiner.start(table, statistics))
+        return self._draw(replace(root, dof=dof))
+
+    def _round(
+        self, mixture: Mixture, labels: Array, n_cells: int | None = None
+    ) -> Mixture:
+        """Grow, run EM, and prune."""
+        refiner = self.refiner
+        grown = self._grow(mixture, labels, n_cells)
+        n_grown = grown.n_leaves
+        if refiner.least_leaves == 1 and n_grown > refiner.most_leaves:
+            grown = refiner.sharpen(grown, _N_PASSES)
+        grown = refiner.em(grown, _N_PASSES)
+        pruned = refiner.em(refiner.prune(grown, refiner.most_leaves), _N_PASSES)
+        if refiner.verbose:
             print(
-                f"{proposal.__name__} on {len(table.Z)} rows: {found.mixture.n_leaves} "
-                f"leaves, objective {found.mixture.objective:.1f}"
+                f"On {len(labels)} rows: {mixture.n_leaves} leaves grow to {n_grown}, "
+                f"and {pruned.n_leaves} are kept. Objective {pruned.objective:.1f}"
             )
-        gain = _gain(found.mixture, best.mixture, settings.least_leaves)
-        if gain > 1e-3:  # Rounding must not choose between routes to the same leaves.
-            best = found
-        promising = gain > (clear_gain if proposal is split else 1)
-        if promising and split in proposals and split not in waiting:
-            waiting.insert(0, split)
+        return pruned
 
-        if settings.number_is_given:
-            if proposal is not split and abs(gain) < _SAME * n_rows:
+    def _grow(self, mixture: Mixture, labels: Array, n_cells: int | None) -> Mixture:
+        """Grow Wilson's tree below each leaf, past what pays or to ``n_cells``."""
+        refiner = self.refiner
+        table = mixture.table
+        splitter = Splitter(
+            Z=table.completed(mixture.factors(), labels % mixture.n_leaves, self.rng),
+            noise=table.noise,
+            sampler=self.sampler,
+            criterion=refiner.criterion,
+            seed=int(self.rng.integers(2**31)),
+            n_jobs=table.n_jobs,
+            crisp=n_cells is not None,
+            project=True,
+        )
+        roots = [rows for rows in group_rows(labels, labels.max() + 1) if len(rows)]
+        most = min(n_cells or self._room(), self._room())
+        least = n_cells or max(len(roots), refiner.least_leaves) + _SPARE_LEAVES
+        least = min(least, most)
+        growth = grow(splitter, table.weights, roots, least, most, overshoot=True)
+
+        # Rows that are no longer held cannot be split, so they stay leaves.
+        grown = growth.statistics
+        kept = mixture.earlier
+        earlier = grown.emptied().append(kept)
+        # Beside the leaf that they cut up, cells that show nothing new are deleted.
+        if n_cells and refiner.least_leaves == 1 and len(grown) < refiner.most_leaves:
+            kept = mixture.statistics
+        by_leaf = table.take(group_order(growth.groups))
+        return refiner.start(by_leaf, grown.append(kept), mixture.dof, earlier)
+
+    def _trim(self, mixture: Mixture) -> Mixture:
+        """Remove the weakest leaf for as long as that pays after EM.
+
+        A leaf that bridges two clusters is not missed once its neighbours have moved.
+        """
+        refiner = self.refiner
+        while refiner.least_leaves < mixture.n_leaves < refiner.most_leaves:
+            trial = refiner.em(refiner.prune(mixture, mixture.n_leaves - 1), _N_PASSES)
+            gain = self._gain(mixture, trial)
+            mixture = self._better(mixture, trial)
+            if gain <= refiner.criterion.tol:
                 break
-        elif best.mixture.n_leaves == settings.most_leaves:
-            break  # At the limit the leaves only compress the rows; any start will do.
-    return best
-
-
-def _gain(new: Mixture, old: Mixture, least_leaves: int) -> float:
-    """Return by how many nats a mixture is the better."""
-    more_leaves = min(new.n_leaves, least_leaves) - min(old.n_leaves, least_leaves)
-    if more_leaves:
-        return np.inf if more_leaves > 0 else -np.inf
-    return new.objective - old.objective
-
-
-def _refine(
-    proposal: Proposal,
-    table: Table,
-    best: Mixture,
-    refiner: Refiner,
-    rng: np.random.Generator,
-    patience: int,
-) -> Found | None:
-    """Make a proposal, and improve on it by EM and pruning."""
-    leaves = best.leaves(table.noise)
-    whole = table.completed(leaves, rng)
-    settings = refiner.settings._replace(seed=int(rng.integers(2**31)))
-    kept = np.arange(len(table.Z))
-    # Outliers that are too few for a leaf are hidden from the proposal.
-    if 0 < best.outliers < LEAST_ROWS:
-        density, _ = posterior(whole.Z, factorize(leaves), table.n_jobs, proba=False)
-        is_outlier = density < min(table.background.floor, density.max())
-        # Too few for a leaf, they could only mislead. But ``best`` may have seen a
-        # sample, so they are counted again.
-        if table.weights[is_outlier].sum() < LEAST_ROWS:
-            kept = np.flatnonzero(~is_outlier)
-            whole = whole.take(kept)
-    division = proposal(whole, leaves, settings)
-    if division is None:
-        return None
-    groups = np.zeros(len(table.Z), np.intp)
-    groups[kept] = division.groups
-    mixture = refiner.start(division.statistics, division.squares)
-    source = _by_group(table, groups)
-    if not settings.number_is_given and mixture.n_leaves > settings.most_leaves:
-        mixture = refiner.sharpen(source, mixture)
-        patience = 0
-    return Found(refiner.refine(source, mixture, patience), groups)
-
-
-def _given_number(
-    table: Table, root: Mixture, refiner: Refiner, rng: np.random.Generator
-) -> Found:
-    """Find a given number of groups, as Student-t leaves unless Gaussians fit better.
-
-    Gaussians often divide heavy-tailed groups into cores and tails, and not by place.
-    """
-    settings = refiner.settings
-    refiner.dof = _DOF
-    starts = [
-        _proposals.tree_start,
-        _proposals.restart,
-        split,
-        _proposals.whitened_start,
-    ]
-    mixture, groups = _best_of(starts, table, root, refiner, rng, patience=1)
-
-    one_pass = Refiner(table.noise, settings._replace(max_iter=1))
-    gaussian = one_pass.converge(table, refiner.as_gaussians(table, mixture))
-    if gaussian.objective > mixture.objective and gaussian.n_leaves == mixture.n_leaves:
-        refiner.dof = np.inf
-        mixture = refiner.converge(table, gaussian)
-    return Found(mixture, groups)
-
-
-def use_every_leaf(table: Table, mixture: Mixture, refiner: Refiner) -> Mixture:
-    """Take the groups of k-means if too few leaves are the most probable for a row.
-
-    On a handful of rows, the prior can pull a given number of leaves onto each other.
-    """
-    settings = refiner.settings
-    leaves = mixture.leaves(table.noise)
-    sample = next(_samples(table, settings))
-    Z = sample.completed(leaves, np.random.default_rng(settings.seed)).Z
-    n_used = len(np.unique(classify(Z, factorize(leaves), table.n_jobs)))
-    # A leaf that the sample has missed may yet have rows.
-    if n_used >= settings.least_leaves or sample is not table:
         return mixture
-    kmeans = KMeans(settings.least_leaves, n_init=10, random_state=settings.seed)
-    division = Division.of(replace(table, Z=Z), kmeans.fit_predict(Z))
-    return refiner.start(division.statistics, division.squares)._replace(converged=True)
+
+    def _room(self) -> int:
+        """Return the most leaves that growth may make."""
+        most = self.refiner.most_leaves
+        return most + max(ceil(_OVERGROWTH * most), _SPARE_LEAVES)
+
+    def _is_full(self, mixture: Mixture) -> bool:
+        """Tell whether the leaves are at their limit, and no rows need another."""
+        at_limit = mixture.n_leaves == self.refiner.most_leaves
+        is_new = mixture.earlier.weights.any()
+        return at_limit and mixture.outliers < LEAST_ROWS and not is_new
+
+    def _gain(self, old: Mixture, new: Mixture) -> float:
+        """Return the nats a row by which a mixture is the better, on the same rows."""
+        nearer = self._excess(old) - self._excess(new)
+        if nearer:  # The number of leaves comes first.
+            return nearer * np.inf
+        return (new.objective - old.objective) / new.table.weights.sum()
+
+    def _excess(self, mixture: Mixture) -> int:
+        """Return how far the number of leaves lies outside its range."""
+        too_few = self.refiner.least_leaves - mixture.n_leaves
+        return max(too_few, mixture.n_leaves - self.refiner.most_leaves, 0)
+
+    def _better(self, old: Mixture, new: Mixture) -> Mixture:
+        """Choose one. Rounding must not choose between routes to the same leaves."""
+        return new if self._gain(old, new) > 1e-7 else old
+
+    def use_every_leaf(self, mixture: Mixture) -> Mixture:
+        """Take the groups of k-means if too few leaves are the most probable for a row.
+
+        On a handful of rows, the prior can pull a given number of leaves together.
+        """
+        table = mixture.table
+        size = self.refiner.least_leaves
+        if size == 1 or len(table.Z) > _sample_size(size):
+            return mixture
+        factors = factorize(mixture.leaves)
+        labels = classify(table.Z, factors, table.n_jobs)
+        if len(np.unique(labels)) >= size:
+            return mixture
+        Z = table.completed(factors, labels, self.rng)
+        kmeans = KMeans(size, n_init=10, random_state=int(self.rng.integers(2**31)))
+        statistics = Statistics.by_label(Z, table.weights, kmeans.fit_predict(Z))
+        return replace(self.refiner.start(table, statistics), converged=True)
 
 
-def _carry_over(
-    table: Table, mixture: Mixture, refiner: Refiner, rng: np.random.Generator
-) -> Found:
-    """Run EM on more rows, from leaves that saw a sample."""
-    leaves = mixture.leaves(table.noise)
-    groups = classify(table.completed(leaves, rng).Z, factorize(leaves), table.n_jobs)
-    return Found(refiner.converge(_by_group(table, groups), mixture), groups)
-
-
-def _by_group(table: Table, groups: Array) -> Table:
-    """Sort the rows by ``groups`` (n_rows,), so that an E-step skips most leaves."""
-    return table.take(group_order(groups))
+def _sample_size(n_leaves: int) -> int:
+    return max(_FIRST_ROWS, _ROWS_PER_LEAF * n_leaves)

@@ -9,7 +9,9 @@ from sklearn.utils import Bunch, check_array
 
 from sklearn_mgmm._runtime import Array, draw_seed
 from sklearn_mgmm.tree._criteria import Criterion
-from sklearn_mgmm.tree._growth import Sampler
+from sklearn_mgmm.tree._refinement import Refiner
+from sklearn_mgmm.tree._search import Search
+from sklearn_mgmm.tree._splitter import Sampler
 
 # A large photograph would get thousands of leaves, whose EM takes many minutes.
 DEFAULT_LEAF_LIMIT = 1000
@@ -20,7 +22,6 @@ class Settings(NamedTuple):
 
     least_leaves: int
     most_leaves: int
-    limit_is_default: bool
     seed: int
     names: Array | None  # of the columns, for messages
     n_components: int | None
@@ -34,22 +35,17 @@ class Settings(NamedTuple):
     n_jobs: int | None
     verbose: int
 
-    @property
-    def number_is_given(self) -> bool:
-        """Whether the search is for so many groups, and not for the best density."""
-        return self.least_leaves > 1
-
-    def for_rows(self, n_distinct: int) -> "Settings":
-        """Ask for no more leaves than there are distinct rows."""
-        if (self.n_components or 0) > n_distinct:
-            raise ValueError(
-                f"n_components={self.n_components} needs as many distinct rows, but X "
-                f"has n_samples={n_distinct} of them."
-            )
-        return self._replace(
+    def search(self, n_distinct: int) -> Search:
+        """Set up a search for no more leaves than there are distinct rows."""
+        refiner = Refiner(
+            criterion=self.criterion,
+            covariance_type=self.covariance_type,
             least_leaves=min(self.least_leaves, n_distinct),
             most_leaves=min(self.most_leaves, n_distinct),
+            max_iter=self.max_iter,
+            verbose=self.verbose,
         )
+        return Search(refiner, self.sampler, np.random.default_rng(self.seed))
 
 
 def read_settings(
@@ -60,8 +56,8 @@ def read_settings(
     for name, value in parameters.items():  # Narrow NumPy integers would overflow.
         given[name] = value.item() if isinstance(value, np.generic) else value
     exact, most = _size(given)
-    is_unlimited = exact is None and given.max_leaf_nodes is None
-    limit_is_default = given.refine and is_unlimited and most > DEFAULT_LEAF_LIMIT
+    if given.refine and exact is None and given.max_leaf_nodes is None:
+        most = min(most, DEFAULT_LEAF_LIMIT)
     # With the number fixed, the penalty only has to rank mixtures of one size.
     penalty = 1.0 if exact and given.refine else given.split_penalty
     variance = given.measurement_variance
@@ -69,8 +65,7 @@ def read_settings(
         variance = _check_variance(variance, n_features)
     return Settings(
         least_leaves=exact or 1,
-        most_leaves=DEFAULT_LEAF_LIMIT if limit_is_default else most,
-        limit_is_default=limit_is_default,
+        most_leaves=most,
         seed=draw_seed(given.random_state),
         names=names,
         n_components=given.n_components,

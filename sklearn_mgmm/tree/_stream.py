@@ -13,13 +13,12 @@ from sklearn_mgmm._gaussian._columns import (
 )
 from sklearn_mgmm._gaussian._density import log_densities
 from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
+from sklearn_mgmm._gaussian._statistics import Statistics
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import strided_sample
 from sklearn_mgmm.tree._fitting import Fit, Prepared, finish, fit_tree, make_summary
 from sklearn_mgmm.tree._nodes import node_gaussians
-from sklearn_mgmm.tree._refinement import Refiner
 from sklearn_mgmm.tree._rows import distinct_rows
-from sklearn_mgmm.tree._search import search
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Background, Table
 from sklearn_mgmm.tree._weights import weight_unit
@@ -57,40 +56,23 @@ def update(summary: Bunch | None, X: Array, weights: Array, settings: Settings) 
     if len(X) >= RECENT_ROWS:
         return fit
     # The rows are still few, so they are kept as they are, beside the old summary.
-    return fit._replace(
-        summary=Bunch(**{**summary, "recent_rows": X, "recent_weights": weights})
-    )
+    kept = Bunch(**{**summary, "recent_rows": X, "recent_weights": weights})
+    if not len(summary.counts):
+        kept.unit = fit.summary.unit
+    return fit._replace(summary=kept)
 
 
 def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit:
-    """Add the leaves of the new rows to the old ones, and prune them together."""
+    """Grow leaves from the new rows, and prune them together with the old ones."""
     prepared = _prepare(summary, X, weights, settings)
     table = prepared.table
-    columns = prepared.columns
     counts = summary.counts * summary.unit / prepared.unit
     old = Gaussians(counts, summary.means, summary.covariances)
-    earlier = to_statistics(columns.standardize_gaussians(old))
-
-    missing = max(settings.least_leaves - len(earlier) + 1, 1)
-    alone = settings._replace(least_leaves=missing, n_components=None)
-    searcher = Refiner(table.noise, alone.for_rows(table.n_distinct))
-    added = searcher.as_gaussians(table, search(table, searcher).mixture).statistics
-    refiner = Refiner(table.noise, settings)
-    refiner.n_passes = searcher.n_passes
-    while True:
-        statistics = np.concatenate([earlier, added])
-        start = refiner.start(
-            statistics,
-            statistics[:, 0, 0],
-            np.concatenate([earlier, np.zeros_like(added)]),
-        )
-        mixture = refiner.refine(table, start, patience=1)
-        survivors = mixture.statistics[~mixture.has_earlier]
-        enough = len(mixture.statistics) >= min(settings.least_leaves, len(earlier))
-        if enough or len(survivors) == len(added):
-            break
-        added = survivors  # Old leaves had made room for one that then lost its rows.
-    return finish(prepared, mixture, refiner)
+    moments = to_statistics(prepared.columns.standardize_gaussians(old))
+    earlier = Statistics(moments, squares=counts)
+    search = settings.search(len(earlier) + table.n_distinct)
+    mixture = search.resume(table, earlier)
+    return finish(prepared, mixture, search.refiner, settings.max_depth)
 
 
 def _prepare(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Prepared:
@@ -117,6 +99,7 @@ def _prepare(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Pr
     table = Table(
         Z=Z,
         weights=weights,
+        places=np.arange(len(Z)),
         noise=columns.noise,
         background=background,
         n_jobs=settings.n_jobs,

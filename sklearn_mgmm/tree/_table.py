@@ -2,42 +2,22 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_mgmm._gaussian._columns import Columns
-from sklearn_mgmm._gaussian._dense import dense_expectation
-from sklearn_mgmm._gaussian._density import (
-    Expectation,
-    Whitened,
-    add_expectations,
-    expectation,
-)
-from sklearn_mgmm._gaussian._missing import GappyMixture, gappy_rows
+from sklearn_mgmm._gaussian._expectation import Expectation, e_step
+from sklearn_mgmm._gaussian._missing import fill_gaps, gappy_rows
+from sklearn_mgmm._gaussian._tiles import Factors
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import weighted_sample
 
 # The rows that a table is expected to have in its uniform background. So few, that
 # only a gross outlier is more probable there than in a leaf.
 _BACKGROUND_ROWS = 0.01
-
-
-class Query(NamedTuple):
-    """What an E-step is asked for. ``dense_expectation`` describes the fields."""
-
-    leaves: Whitened
-    noise: Array
-    partners: Array
-    dof: float
-    moments: bool = False
-
-
-class RowSource(Protocol):
-    """Rows in memory or on Dask. EM needs only their sufficient statistics."""
-
-    def e_step(self, query: Query) -> Expectation:
-        """Pass over all the rows once."""
+# A sample is taken only if the table is this many times as large.
+_LEAST_SAVING = 3
 
 
 class Background(NamedTuple):
@@ -56,10 +36,11 @@ class Background(NamedTuple):
         widths = np.sqrt(2 * np.pi) * spans[keep] / columns.scale[keep]
         return cls(np.log(_BACKGROUND_ROWS / total), np.log(widths))
 
-    @property
-    def floor(self) -> float:
-        """The log-density at a row without gaps."""
-        return self.log_weight - self.log_widths.sum()
+    def log_density(self, Z: Array) -> Array:
+        """Return the log-density (n_rows,) over the values that each row has."""
+        if len(gappy_rows(Z)):
+            return self.log_weight - ~np.isnan(Z) @ self.log_widths
+        return np.broadcast_to(self.log_weight - self.log_widths.sum(), len(Z))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +49,7 @@ class Table:
 
     Z: Array  # (n_rows, d)
     weights: Array  # (n_rows,)
+    places: Array  # (n_rows,), each row's number in the table that it came from
     noise: Array  # (d,), the measurement variances
     background: Background
     n_jobs: int | None
@@ -77,18 +59,14 @@ class Table:
         """The number of rows, or 1 if no column varies and only their gaps differ."""
         return len(self.Z) if self.Z.shape[1] else 1
 
-    @cached_property
-    def gappy(self) -> Array:
-        """The numbers of the rows that hold NaN."""
-        return gappy_rows(self.Z)
-
     def take(self, rows: Array) -> "Table":
         """Keep some rows."""
-        return replace(self, Z=self.Z.take(rows, axis=0), weights=self.weights[rows])
+        Z = self.Z.take(rows, axis=0)
+        return replace(self, Z=Z, weights=self.weights[rows], places=self.places[rows])
 
     def sample(self, size: int) -> "Table":
-        """Keep ``size`` draws, evenly spread, or all the rows if there are no more."""
-        if len(self.Z) <= size:
+        """Keep ``size`` draws, evenly spread, or all the rows if that saves little."""
+        if len(self.Z) <= _LEAST_SAVING * size:
             return self
         rows, repeats = np.unique(
             weighted_sample(self.weights, size), return_counts=True
@@ -97,46 +75,20 @@ class Table:
         worth = min(self.weights.sum() / size, 1.0)
         return replace(self.take(rows), weights=worth * repeats)
 
-    def completed(self, leaves: Whitened, rng: np.random.Generator) -> "Table":
-        """Fill each gap by a draw from some leaves."""
-        if not len(self.gappy):
-            return self
-        Z = self.Z.copy()
-        Z[self.gappy] = GappyMixture(leaves).draw(Z[self.gappy], rng)
-        return replace(self, Z=Z)
+    def completed(
+        self, factors: Factors, labels: Array, rng: np.random.Generator
+    ) -> Array:
+        """Return Z with each gap drawn from its row's leaf, one of ``labels``."""
+        if not len(gappy_rows(self.Z)):
+            return self.Z
+        return fill_gaps(self.Z, labels, factors, rng)[0]
 
-    def e_step(self, query: Query) -> Expectation:
-        """Pass over all the rows once."""
-        if 0 < len(self.gappy) < len(self.Z):
-            return add_expectations([part.e_step(query) for part in self._parts])
-        leaves, noise, partners, dof, moments = query
-        if not len(self.gappy) and np.isinf(dof):
-            floor = self.background.floor
-            return expectation(
-                self.Z, self.weights, leaves, noise, partners, self.n_jobs, floor
-            )
-        return dense_expectation(
-            self.Z,
-            self.weights,
-            self._floors,
-            leaves,
-            noise,
-            partners,
-            has_gaps=len(self.gappy) > 0,
-            dof=dof,
-            moments=moments,
-            n_jobs=self.n_jobs,
+    def e_step(self, factors: Factors, **options: Any) -> Expectation:
+        """Pass over all the rows once, with the options of ``_expectation.e_step``."""
+        return e_step(
+            self.Z, self.weights, self._floors, factors, n_jobs=self.n_jobs, **options
         )
 
     @cached_property
-    def _parts(self) -> tuple["Table", "Table"]:
-        """The whole rows, which are quicker, and the others."""
-        whole = np.delete(np.arange(len(self.Z)), self.gappy)
-        return self.take(whole), self.take(self.gappy)
-
-    @cached_property
     def _floors(self) -> Array:
-        """The background's log-density (n_rows,), over the values that a row has."""
-        floors = np.full(len(self.Z), self.background.floor)
-        floors[self.gappy] += np.isnan(self.Z[self.gappy]) @ self.background.log_widths
-        return floors
+        return self.background.log_density(self.Z)

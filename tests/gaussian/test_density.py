@@ -5,6 +5,7 @@ from scipy.special import entr, logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 from sklearn_mgmm._gaussian import _density
+from sklearn_mgmm._gaussian._expectation import e_step, unmarked
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics, pool
 from sklearn_mgmm._simd import exp_negative, log1p_unit
 
@@ -71,18 +72,32 @@ def test_e_step_matches_numpy():
     joint[joint < joint.max(axis=1, keepdims=True) - 9] = -np.inf
     proba = softmax(joint, axis=1)
     partner = np.roll(np.arange(9), 1)
-    step = _density.expectation(
-        X, weights, _density.Whitened.of(mixture), noise, partner[:, None], 2
-    )
+    prepared = _density.factorize(_density.Whitened.of(mixture), np.zeros(3), noise)
+    floors = np.full(len(X), -1e9)
+    step = e_step(X, weights, floors, prepared, partners=partner[:, None], n_jobs=2)
 
     assert_allclose(step.log_likelihood, weights @ logsumexp(joint, axis=1), rtol=1e-6)
-    assert_allclose(step.statistics, outer_sums(X, proba * weights[:, None]), atol=0.02)
-    assert_allclose(step.squares, weights**2 @ proba, rtol=1e-3)
+    sums = outer_sums(X, proba * weights[:, None])
+    assert_allclose(step.statistics.moments, sums, atol=0.02)
+    assert_allclose(step.statistics.squares, weights**2 @ proba, rtol=1e-3)
     other = proba[:, partner]
     entropy = weights @ (entr(proba) + entr(other) - entr(proba + other))
     assert_allclose(step.entropies[:, 0], entropy, atol=0.05)
     falls = -np.log(np.maximum(1 - proba, 1e-200))
     assert_allclose(step.losses, weights @ (falls - proba), rtol=1e-3)
+
+
+def test_a_pass_over_near_components_agrees_with_a_full_one():
+    X, mixture, _ = make_case(3, 8)
+    prepared = _density.factorize(_density.Whitened.of(mixture), np.zeros(3))
+    near = unmarked(len(X), 9)
+    arguments = X, np.ones(len(X)), np.full(len(X), -1e9), prepared
+    full, truncated = (
+        e_step(*arguments, partners=np.empty((9, 0), int), near=near) for _ in range(2)
+    )
+    assert near.mean() < 0.5
+    assert_allclose(truncated.log_likelihood, full.log_likelihood, atol=0.2)
+    assert_allclose(truncated.statistics.weights, full.statistics.weights, atol=0.1)
 
 
 def test_a_tie_goes_to_the_first_component():

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
 from sklearn_mgmm._gaussian._em import run_em
-from sklearn_mgmm._gaussian._merge import merge_costs
+from sklearn_mgmm._gaussian._merge import log_volumes
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,7 @@ def test_the_merge_cost_is_the_loss_of_likelihood(n_features, scale):
         return multivariate_normal(X.mean(0), np.cov(X.T, bias=True)).logpdf(X).sum()
 
     rows = [np.insert(X, 0, 1, axis=1) for X in groups]
-    costs = merge_costs([X.T @ X for X in rows], [[0, 1], [1, 1]], np.zeros(n_features))
+    statistics = np.array([X.T @ X for X in rows])
+    both, *doubled = log_volumes(statistics, [0, 0, 1], [1, 0, 1])
     loss = fit(groups[0]) + fit(groups[1]) - fit(np.vstack(groups))
-    assert_allclose(costs, [loss, 0], atol=1e-6)
+    assert_allclose(both - sum(doubled) / 2, loss, atol=1e-6)

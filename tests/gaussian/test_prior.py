@@ -6,6 +6,7 @@ from scipy.stats import multivariate_normal, multivariate_t
 
 from sklearn_mgmm._gaussian import _prior
 from sklearn_mgmm._gaussian._density import Whitened
+from sklearn_mgmm._gaussian._statistics import Statistics
 
 DIAGONAL, SHRUNK, CORRELATED = _prior.FAMILIES["auto"]
 
@@ -13,7 +14,8 @@ DIAGONAL, SHRUNK, CORRELATED = _prior.FAMILIES["auto"]
 def as_groups(parts):
     rows = [np.insert(X, 0, 1, axis=1) for X in parts]
     statistics = np.array([X.T @ X for X in rows])
-    return _prior.to_groups(statistics, np.zeros(parts[0].shape[1]))
+    counts = statistics[:, 0, 0]
+    return Statistics(statistics, counts).centered(np.zeros(parts[0].shape[1]))
 
 
 def chain_rule(X, scale, dof):

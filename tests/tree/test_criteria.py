@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import betaln
-from scipy.stats import invwishart, multivariate_normal, multivariate_t
+from scipy.stats import invwishart, kstest, multivariate_normal, multivariate_t
 
 from sklearn_mgmm._runtime import readonly
+from sklearn_mgmm.tree import _variates
 from sklearn_mgmm.tree._criteria import score_splits
 from sklearn_mgmm.tree._gibbs import NodeModel, _class_form, find_split
 
@@ -79,14 +80,31 @@ def test_the_sampler_draws_from_the_posterior():
     )
     A, d, a, c = update((np.cov(node.T, bias=True), 4, node.mean(axis=0), 1), X)
     model = NodeModel(sums_of(node) / 50, np.zeros(3), np.zeros((3, 3)), np.zeros(3))
+    state = np.ones(1, np.uint64)
     precisions, means, form = [], [], np.zeros((3, 3))
     for _ in range(6000):
-        _class_form(sums_of(X), model, rng, True, form)
+        _class_form(sums_of(X), model, state, True, form)
         precisions.append(-(form + form.T)[1:, 1:])
         means.append(np.linalg.solve(precisions[-1], form[1:, 0]))
     assert_allclose(np.mean(precisions, axis=0), d * np.linalg.inv(A), rtol=0.04)
     assert_allclose(np.mean(means, axis=0), a, atol=0.02)
     assert_allclose(np.cov(np.transpose(means)), A / (d - 3) / c, rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("draw", "arguments", "name"),
+    [
+        (_variates.uniform, (), "uniform"),
+        (_variates.normal, (), "norm"),
+        (_variates.gamma, (1.0,), "gamma"),
+        (_variates.gamma, (40.5,), "gamma"),
+    ],
+)
+def test_the_variates_have_their_distributions(draw, arguments, name):
+    state = np.ones(1, np.uint64)
+    values = np.array([draw(state, *arguments) for _ in range(5000)])
+    assert kstest(values, name, arguments).pvalue > 0.01
+    assert abs(np.corrcoef(values[1:], values[:-1])[0, 1]) < 0.04
 
 
 def test_a_split_shares_out_all_the_weight():
@@ -101,8 +119,7 @@ def test_a_split_shares_out_all_the_weight():
         4,
         16,
         True,
-        rng.logistic(size=4096),
-        rng,
+        12345,
     )
     assert_allclose(
         pair.sum(axis=0), np.tril(sums_of(X.repeat(weights.astype(int), 0)))

@@ -9,8 +9,8 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from sklearn_mgmm import MGMMTree
-from sklearn_mgmm._gaussian import _density
-from sklearn_mgmm._gaussian._dense import dense_expectation
+from sklearn_mgmm._gaussian._density import Whitened, factorize
+from sklearn_mgmm._gaussian._expectation import e_step
 from sklearn_mgmm._gaussian._moments import Gaussians
 
 
@@ -88,19 +88,20 @@ def test_em_reaches_the_maximum_of_the_marginal_likelihood():
     assert_allclose(model.covariances_[0], covariance, atol=0.01)
 
 
-@pytest.mark.parametrize("has_gaps", [False, True])
-def test_without_gaps_all_e_steps_agree(model, has_gaps):
-    leaves = _density.Whitened.of(
-        Gaussians(model.weights_, model.means_, model.covariances_)
+def test_whole_rows_count_alike_beside_rows_with_gaps(model):
+    leaves = Gaussians(model.weights_, model.means_, model.covariances_)
+    factors = factorize(Whitened.of(leaves), np.zeros(4), np.full(4, 0.1))
+    X, weights = np.vstack([WHOLE, GAPPY[:9]]), np.linspace(1, 2, 909)
+    weights[900:] = 0
+    partners = np.roll(np.arange(3), 1)[:, None]
+    whole, gappy = (
+        e_step(X[:n], weights[:n], np.full(n, -14.0), factors, partners=partners)
+        for n in (900, 909)
     )
-    weights, partners = np.linspace(1, 2, 900), np.roll(np.arange(3), 1)[:, None]
-    step = leaves, np.full(4, 0.1), partners
-    options = {"has_gaps": has_gaps, "dof": np.inf, "moments": False, "n_jobs": 2}
-    slow = dense_expectation(WHOLE, weights, np.full(900, -14.0), *step, **options)
-    fast = _density.expectation(WHOLE, weights, *step, None, -14.0)
-    assert fast.outliers > 10
-    for ours, theirs in zip(slow, fast, strict=True):
-        assert_allclose(ours, theirs, rtol=1e-3, atol=0.01)
+    assert whole.outliers > 10
+    assert_allclose(gappy.statistics.moments, whole.statistics.moments, rtol=1e-6)
+    for name in ("log_likelihood", "entropy", "outliers", "entropies", "losses"):
+        assert_allclose(getattr(gappy, name), getattr(whole, name), 1e-6, 1e-6)
 
 
 @pytest.mark.parametrize("parameters", [{}, {"n_components": 6}, {"refine": False}])

@@ -7,11 +7,12 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_t
+from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score as ari
 
 from sklearn_mgmm import MGMMTree
-from sklearn_mgmm._gaussian._dense import dense_expectation
-from sklearn_mgmm._gaussian._density import Whitened
+from sklearn_mgmm._gaussian._density import Whitened, factorize
+from sklearn_mgmm._gaussian._expectation import e_step
 from sklearn_mgmm._gaussian._moments import Gaussians
 
 
@@ -60,6 +61,31 @@ def test_a_tight_cluster_inside_a_wide_one(seed):
     assert ari(np.arange(3150) < 150, fit(X).labels_) > 0.75
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(500, 20), (1000, 5), (600, 60)])
+def test_twenty_far_blobs_get_twenty_leaves(n_rows, n_columns, seed):
+    X, y = make_blobs(
+        n_rows, n_columns, centers=20, center_box=(-40, 40), random_state=seed
+    )
+    assert ari(y, fit(X).labels_) == 1
+
+
+def test_the_default_limit_is_a_limit_like_any_other():
+    X, _ = three(3000, dof=3)
+    assert_allclose(fit(X).means_, fit(X, max_leaf_nodes=1000).means_, rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_leaf_is_empty_on_coarse_and_repeated_values(seed):
+    rng = np.random.default_rng(seed)
+    n_rows = int(10 ** rng.uniform(1.5, 3.5))
+    X = (rng.standard_t(2, (n_rows, rng.integers(1, 7))) * rng.uniform(0.5, 9)).round()
+    X[rng.random(n_rows) < 0.3, 0] = 0
+    model = fit(X, split_penalty=10 ** rng.uniform(-2, 0))
+    assert model.weights_.min() * n_rows > 2
+    assert np.linalg.eigvalsh(model.covariances_).min() > 0
+
+
 def test_the_zeros_of_an_amount_are_not_a_given_group():
     X, y = three(900)
     rng = np.random.default_rng(1)
@@ -89,23 +115,14 @@ def test_the_student_e_step_matches_scipy(has_gaps):
             gap
         )
         precisions[k, i] = (5 + seen.sum()) / (5 + gap @ np.linalg.solve(inner, gap))
-    step = dense_expectation(
-        X,
-        np.ones(300),
-        np.full(300, -1e9),
-        Whitened.of(leaves),
-        np.zeros(2),
-        np.empty((2, 0), int),
-        has_gaps=has_gaps,
-        dof=5,
-        moments=False,
-        n_jobs=None,
-    )
+    factors = factorize(Whitened.of(leaves), np.zeros(2), dof=5)
+    floors = np.full(300, -1e9)
+    step = e_step(X, np.ones(300), floors, factors, partners=np.empty((2, 0), int))
     shares = softmax(joint, axis=0)
     assert step.log_likelihood == pytest.approx(logsumexp(joint, axis=0).sum(), 1e-4)
-    assert_allclose(step.statistics[:, 0, 0], shares.sum(axis=1), 1e-4)
+    assert_allclose(step.statistics.moments[:, 0, 0], shares.sum(axis=1), 1e-4)
     weights = shares * precisions
-    means = step.statistics[:, 0, 1] / step.statistics[:, 0, 0]
+    means = step.statistics.moments[:, 0, 1] / step.statistics.moments[:, 0, 0]
     assert_allclose(means, weights @ X[:, 0] / weights.sum(axis=1), atol=1e-3)
 
 

@@ -8,9 +8,8 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score as ari
 
 from sklearn_mgmm import MGMMTree
-from sklearn_mgmm.tree import _proposals
+from sklearn_mgmm._gaussian._statistics import Statistics
 from sklearn_mgmm.tree._fitting import prepare
-from sklearn_mgmm.tree._refinement import Refiner
 from sklearn_mgmm.tree._settings import read_settings
 
 
@@ -71,19 +70,7 @@ def test_unrefined_leaves_that_overlap_keep_their_tails():
     assert model.covariances_.mean() == pytest.approx(1, abs=0.1)
 
 
-def test_forced_splits_are_crisp():
-    X = np.random.default_rng(0).normal(np.arange(2000) % 2 * 2.5)[:, None]
-    table, settings = prepared(X)
-    root = _proposals.Division.of(table, np.zeros(len(X), np.intp))
-    leaves = Refiner(table.noise, settings).start(*root[:2]).leaves(table.noise)
-    groups = _proposals.split(table, leaves, settings).groups
-    assert groups.max() > 1
-    assert np.count_nonzero(np.diff(groups[table.Z[:, 0].argsort()])) < 20
-
-
 def test_many_small_groups_in_many_columns_are_found():
-    """Splits have too few rows to go by, so this takes the start from k-means."""
-
     def make(rng):
         seed = rng.integers(99)
         return make_blobs(200, 40, centers=10, cluster_std=4, random_state=seed)
@@ -92,8 +79,6 @@ def test_many_small_groups_in_many_columns_are_found():
 
 
 def test_groups_are_found_beneath_strong_common_factors():
-    """This takes the start from whitened rows."""
-
     def make(rng):
         y = np.arange(100) % 4
         X = 10 * np.eye(4, 8)[y] + rng.normal(size=(100, 8))
@@ -103,8 +88,6 @@ def test_groups_are_found_beneath_strong_common_factors():
 
 
 def test_unequal_groups_along_one_of_many_columns_are_found():
-    """This takes the start from Wilson's tree."""
-
     def make(rng):
         shares = np.geomspace(1, 10, 6)
         y, X = rng.choice(6, 400, p=shares / shares.sum()), rng.normal(size=(400, 12))
@@ -151,25 +134,15 @@ def test_correlations_are_learnt_from_hardly_more_rows_than_columns(seed):
     assert one.score(X[30:]) > best.logpdf(X[30:]).mean() - 4.8
 
 
-def test_tied_em_turns_a_border_to_lie_along_parallel_groups():
-    rng = np.random.default_rng(0)
-    X = np.c_[rng.normal(0, 20, 600), rng.normal(8 * (np.arange(600) % 2))]
-    table, _ = prepared(X)
-    along, across = (table.Z - table.Z.mean(axis=0)).T
-    slanted = (across + 0.8 * along > 0).astype(np.intp)
-    assert ari(across > 0, slanted) < 0.7
-    assert ari(across > 0, _proposals._tied_em(table, slanted)) > 0.98
-
-
 def test_a_leaf_that_bridges_two_clusters_is_deleted_and_not_merged():
     rng = np.random.default_rng(0)
     table, settings = prepared(rng.normal(6 * (np.arange(2000) % 2))[:, None])
     z = table.Z[:, 0]
     sides = (z > z.mean()).astype(np.intp)
-    start = _proposals.Division.of(table, np.where(rng.random(2000) < 0.3, 2, sides))
-    refiner = Refiner(table.noise, settings)
-    pruned, _ = refiner._remove(table, refiner.start(*start[:2]))
-    variances = pruned.leaves(table.noise).covariances.ravel()
+    labels = np.where(rng.random(2000) < 0.3, 2, sides)
+    refiner = settings.search(2000).refiner
+    start = refiner.start(table, Statistics.by_label(table.Z, table.weights, labels))
+    variances = refiner.prune(start, 3).leaves.covariances.ravel()
     assert_allclose(variances, [z[sides == side].var() for side in (0, 1)], rtol=0.3)
 
 
@@ -177,13 +150,11 @@ def test_sharpening_leaves_no_catch_all():
     rng = np.random.default_rng(0)
     table, settings = prepared(rng.random((3000, 1)))
     thirds = np.digitize(table.Z[:, 0], np.quantile(table.Z, [1 / 3, 2 / 3]))
-    start = _proposals.Division.of(table, np.where(rng.random(3000) < 0.5, 1, thirds))
-    refiner = Refiner(table.noise, settings)
-    before = refiner.start(*start[:2])
-    wide, compact = (
-        mixture.leaves(table.noise).covariances.max()
-        for mixture in (before, refiner.sharpen(table, before))
-    )
+    labels = np.where(rng.random(3000) < 0.5, 1, thirds)
+    refiner = settings.search(3000).refiner
+    start = refiner.start(table, Statistics.by_label(table.Z, table.weights, labels))
+    wide = start.leaves.covariances.max()
+    compact = refiner.sharpen(start, 8).leaves.covariances.max()
     assert compact < 0.5 * wide
 
 
