@@ -1,10 +1,10 @@
 """How work is run: compiled kernels, blocks of rows, threads and seeds."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -12,7 +12,6 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from joblib import cpu_count
-from numba.core.caching import FunctionCache
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.utils import check_random_state
 
@@ -45,21 +44,14 @@ def _source_digest() -> str:
     return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 
-class _Cache(FunctionCache):
-    """Numba's cache, except that a full disk does not abort the call that compiled."""
-
-    def save_overload(self, signature: Any, data: Any) -> None:
-        with suppress(OSError):
-            super().save_overload(signature, data)
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Pause the garbage collector, whose passes take a tenth of a compilation."""
+def _compile(compile_and_save: Callable[[Any], Any], signature: Any) -> Any:
+    """Compile a kernel as Numba would, but faster, and also on a full disk."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    gc.disable()  # Its passes take a tenth of a compilation.
     try:
-        yield
+        return compile_and_save(signature)
+    except OSError:  # Only the saving failed, so this finds the code in memory.
+        return compile_and_save(signature)
     finally:
         if was_enabled:
             gc.enable()
@@ -67,14 +59,16 @@ def _without_collection() -> Iterator[None]:
 
 def kernel(function: _Function) -> _Function:
     """Compile a function at its first call, cache it, and run it without the GIL."""
+    if numba.config.DISABLE_JIT:
+        return function
     # Numba names a cache file after the function, and watches that function's file
     # alone. Routines and constants from other files are compiled in too.
     function.__qualname__ += f"_{_source_digest()}"
     compiled = numba.njit(**_KERNEL_OPTIONS)(function)
-    compiled.compile = _without_collection()(compiled.compile)
+    compiled.compile = partial(_compile, compiled.compile)
     # If no folder is writable, each process compiles afresh.
     with suppress(RuntimeError):
-        compiled._cache = _Cache(function)
+        compiled.enable_caching()
     return cast(_Function, compiled)
 
 
@@ -85,6 +79,8 @@ def routine(function: _Function, *, forceinline: bool = False) -> _Function:
     with ``register_jitable``, it compiles once for all its callers. Called from Python,
     it runs uncompiled.
     """
+    if numba.config.DISABLE_JIT:
+        return function
     compiled = numba.njit(forceinline=forceinline, **_ROUTINE_OPTIONS)(function)
     vars(function)["_numba_type_"] = numba.typeof(compiled)
     vars(function)["compiled"] = compiled  # The type holds only a weak reference.

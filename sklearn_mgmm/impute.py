@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.impute import MissingIndicator
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import MissingValues
 from sklearn.utils.validation import check_is_fitted
@@ -139,7 +140,7 @@ class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):
         self.estimator_ = tree.fit(rows[:, ~np.isnan(low)], sample_weight=weights)
         self.data_min_ = low
         self.data_max_ = np.fmax.reduce(counted)
-        self.features_with_gaps_ = np.flatnonzero(np.isnan(counted).any(axis=0))
+        self.features_with_gaps_ = MissingIndicator().fit(counted).features_
         return self
 
     def transform(self, X: ArrayLike) -> Array:
@@ -157,13 +158,12 @@ class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):
         """
         check_is_fitted(self)
         rows = self._read(X, reset=False)
-        gaps = np.isnan(rows)
         known = ~np.isnan(self.data_min_)
         guesses = np.zeros_like(rows)
         guesses[:, known] = self.estimator_.impute(
             rows[:, known], draw=self.sample_posterior, random_state=self.random_state_
         ).clip(self.data_min_[known], self.data_max_[known])
-        filled = np.where(gaps, guesses, rows)
+        filled = np.where(np.isnan(rows), guesses, rows)
 
         if not (self.keep_empty_features or known.all()):
             empty = super().get_feature_names_out()[~known].tolist()
@@ -174,7 +174,7 @@ class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):
             )
             filled = filled[:, known]
         if self.add_indicator:
-            return np.hstack([filled, gaps[:, self.features_with_gaps_]])
+            return np.hstack([filled, self._indicator().transform(rows)])
         return filled
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -194,7 +194,7 @@ class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):
         given = super().get_feature_names_out(input_features)
         names = list(given[~np.isnan(self.data_min_) | self.keep_empty_features])
         if self.add_indicator:
-            names += [f"missingindicator_{n}" for n in given[self.features_with_gaps_]]
+            names += list(self._indicator().get_feature_names_out(given))
         return np.array(names, dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
@@ -203,6 +203,13 @@ class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.non_deterministic = bool(self.sample_posterior)
         return tags
+
+    def _indicator(self) -> MissingIndicator:
+        """Make the indicator from a row with the fit's gaps, so that none is stored."""
+        row = np.zeros((1, self.n_features_in_))
+        row[:, self.features_with_gaps_] = np.nan
+        indicator = MissingIndicator(error_on_new=False).set_output(transform="default")
+        return indicator.fit(row)
 
     def _read(self, X: ArrayLike, *, reset: bool) -> Array:
         rows = check_in_memory(self, X, reset=reset)

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import ndimage
 from sklearn.pipeline import Pipeline
 
+from sklearn_mgmm._image._arrays import split_image
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._pipeline import Unwrapped, unwrap
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.features._access import first_image
 from sklearn_mgmm.io import MAX_PIXELS
 from sklearn_mgmm.tree import MGMMTree
 
@@ -291,8 +291,10 @@ def _read_at(plane: Array, places: Array, order: int) -> Array:
 def _first_frame(unwrapped: Unwrapped, X: Any, shape: tuple[int, ...]) -> Array:
     """Return the first frame (height, width, n_channels) of a pair, or of its rows."""
     if _is_pair(unwrapped, X):
-        assert unwrapped.features is not None
-        return first_image(unwrapped.features, X).astype(float)
+        features = unwrapped.features
+        assert features is not None
+        alpha = "auto" if features.alpha_ is None else features.alpha_
+        return split_image(X[0][0], features.channel_axis, alpha=alpha)[0].astype(float)
     rows = unwrapped.check_rows(X)
     if rows.shape[1] <= 4:
         raise ValueError("The model has no columns of colour between y and u.")

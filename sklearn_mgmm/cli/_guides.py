@@ -81,11 +81,14 @@ def marks(seeds: Array, has_data: Array) -> Array:
 
 
 def _transposed(file: ImageFile, axes: str) -> ImageFile:
-    order = [file.axes.index(axis) for axis in axes]
-    affine = None if file.affine is None else file.affine[:, [*order, 3]]
-    return replace(
-        file, stack=file.stack.transpose(*order, 3), axes=axes, affine=affine
-    )
+    from nibabel import orientations
+
+    # nibabel names both ends of an axis. Ours run towards the small letter.
+    ends = [(axis.upper(), axis) for axis in axes]
+    turn = orientations.axcodes2ornt(file.axes, ends)
+    stack = orientations.apply_orientation(file.stack, turn)
+    affine = file.affine @ orientations.inv_ornt_aff(turn, file.stack.shape)
+    return replace(file, stack=stack, axes=axes, affine=affine)
 
 
 def _same_place(file: ImageFile, source: ImageFile) -> bool:

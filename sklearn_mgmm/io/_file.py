@@ -10,6 +10,7 @@ import numpy as np
 
 from sklearn_mgmm._image._arrays import MAX_PIXELS
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm.io._ground import ground_areas
 
 FilePath = str | PathLike[str]
 
@@ -128,14 +129,13 @@ class ImageFile:
         unit : str
             Such as ``"mm^3"`` or ``"m^2"``, or ``"pixel"`` if the file gives no size.
         """
-        from sklearn_mgmm.io._geotiff import ground_areas
-
         steps = self._steps()
         if not steps.size:
             return 1.0, "pixel"
-        areas = ground_areas(self) if self.format == "geotiff" else None
-        if areas is not None:
-            return areas, "m^2"
+        if self.format == "geotiff":
+            areas = ground_areas(self.header, self.shape)
+            if areas is not None:
+                return areas, "m^2"
         size = float(np.sqrt(np.linalg.det(steps.T @ steps)))
         return size, f"{self.unit or 'unit'}^{steps.shape[1]}"
 

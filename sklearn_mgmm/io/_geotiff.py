@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
-from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._image._pillow import mask_pixels
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.io._file import (
@@ -27,9 +25,6 @@ _TAGS = (33550, 33922, 34264, 34735, 42112, 42113, 50844)
 _WORLD_FILES = (".tfw", ".tifw", ".tiffw", ".wld")
 _SIDECARS = (".aux.xml", ".msk")
 _UNITS = {"metre": "m", "foot": "ft", "US survey foot": "US ft", "unknown": "map unit"}
-# Areas on the ground are measured at this many places along each axis.
-_N_NODES = 257
-_EARTH_CENTRED = "EPSG:4978"
 
 
 def needs_gdal(tiff: Any, path: FilePath) -> bool:
@@ -102,42 +97,6 @@ def encode_geotiff(stack: Array, like: ImageFile, no_data: float) -> bytes:
             target.write(bands)
             target.update_tags(TIFFTAG_SOFTWARE=SOFTWARE)
         return bytes(memory.read())
-
-
-def ground_areas(source: ImageFile) -> Array | None:
-    """Return each pixel's area on the ellipsoid in m², or None if it is not on Earth.
-
-    A projection stretches areas by a factor that varies smoothly, so it is measured at
-    some nodes and interpolated.
-    """
-    crs = source.header.get("crs")
-    if source.affine is None or not crs:
-        return None
-    shape = np.array(source.shape)
-    lines = [np.linspace(0, n - 1, min(n, _N_NODES)) for n in shape]
-    areas = np.array([_areas_along(source, row, lines[1]) for row in lines[0]])
-    is_known = np.isfinite(areas) & (areas > 0)
-    if not is_known.any():
-        return None
-    areas = fill_invalid(areas.astype(np.float32), is_known)
-    return ndimage.zoom(areas, shape / areas.shape, order=1, mode="nearest")
-
-
-def _areas_along(source: ImageFile, row: float, columns: Array) -> Array:
-    """Return the areas of some pixels of a row, or NaN for those off the Earth."""
-    from rasterio._err import CPLE_BaseError
-    from rasterio.warp import transform
-
-    steps = np.array([[-0.5, 0.5, 0, 0], [0, 0, -0.5, 0.5]])
-    across, down = np.broadcast_arrays(columns[:, None] + steps[0], row + steps[1])
-    x, y = source.header["transform"] * (across.ravel() + 0.5, down.ravel() + 0.5)
-    try:
-        points = transform(source.header["crs"], _EARTH_CENTRED, x, y, np.zeros(len(x)))
-    except CPLE_BaseError:
-        return np.full(len(columns), np.nan)
-    left, right, top, bottom = np.reshape(points, (3, -1, 4)).T
-    with np.errstate(invalid="ignore"):
-        return np.linalg.norm(np.cross(right - left, bottom - top), axis=1)
 
 
 def _place(source: Any) -> dict[str, Any]:

@@ -6,24 +6,20 @@ The steps are a pixel transformer, any further transformers, and a model.
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import _safe_indexing
 
 from sklearn_mgmm._image._arrays import channels_last, paint
 from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm._sampling import patch_ranks
 from sklearn_mgmm.features import ImageFeatures
-from sklearn_mgmm.features._access import (
-    as_output,
-    block_reader,
-    feature_reach,
-    plain_rows,
-)
-from sklearn_mgmm.segmentation._tiles import Block, Tiles, read_again
+from sklearn_mgmm.features._block_reader import BlockReader
+from sklearn_mgmm.segmentation._tiles import Tiles, read_again
 
 # A model adapts to an image's exposure and shading on about this many pixels.
 _SAMPLE_PIXELS = 1 << 18
 _SAMPLES_PER_MERGE = 8
 
-# What every task of one image needs.
+# What every task of one image needs. The first step is then a BlockReader.
 _Shared = tuple[list[Any], Tiles]
 
 
@@ -44,14 +40,13 @@ def label_whole(steps: list[Any], image: Any) -> Array:
     (valid,) = steps[0].pixel_masks([image])
     if not valid.any():
         return np.full(valid.shape, -1)
-    table, names = plain_rows(steps[0], [image])
+    rows = _model_rows(steps, steps[0].transform([image]))
     model = steps[-1]
     # To a model of one plane, each plane of a volume is an image with its own exposure.
     if hasattr(model, "adapt") and len(model.coords_) >= sum(np.array(valid.shape) > 1):
         ranks = _patch_ranks(valid.shape, [0] * valid.ndim, valid.shape)[valid]
-        model = model.adapt(_model_rows(steps, table[_lowest(ranks)], names))
-    labels = model.predict(_model_rows(steps, table, names))
-    return paint(labels.astype(np.intp), valid)
+        model = model.adapt(_safe_indexing(rows, _lowest(ranks)))
+    return paint(model.predict(rows).astype(np.intp), valid)
 
 
 def label_lazily(steps: list[Any], image: Any) -> Any:
@@ -63,14 +58,13 @@ def label_lazily(steps: list[Any], image: Any) -> Any:
     if not isinstance(features, ImageFeatures):
         raise ValueError("Only ImageFeatures can read a Dask array in blocks.")
     image = channels_last(getattr(image, "data", image), features.channel_axis)
-    steps = [block_reader(features, image.dtype, image.shape), *steps[1:]]
-    reach = feature_reach(features, image.ndim - 1)
-    margin = reach + getattr(model, "reach_", 0)
+    reader = BlockReader(features, image.dtype, image.shape)
+    margin = reader.reach + getattr(model, "reach_", 0)
     tiles = Tiles.of(image.shape[:-1], margin)
-    shared = dask.delayed((steps, tiles), traverse=False)
+    shared = dask.delayed(([reader, *steps[1:]], tiles), traverse=False)
     adapted = None
     if hasattr(model, "adapt"):
-        adapted = _adapt_lazily(shared, tiles, image, reach)
+        adapted = _adapt_lazily(shared, tiles, image, reader.reach)
         image = read_again(image, adapted)
     # The least signed type that leaves room for start_label.
     dtype = np.min_scalar_type(-2 - int(np.max(getattr(model, "classes_", 2**30))))
@@ -108,19 +102,11 @@ def _label_block(
     steps, tiles = shared
     model = steps[-1] if adapted is None else adapted
     block = tiles.block(values, block_id, margin)
-    table, valid = _block_table(steps[0], block)
+    table, valid = steps[0].read(block.values, block.origin)
     labels = np.full(valid.shape, -1, dtype)
     if valid[block.core].any():
-        labels[valid] = model.predict(_model_rows(steps, table))
+        labels[valid] = model.predict(_model_rows(steps, steps[0].as_output(table)))
     return labels[block.core][..., np.newaxis].copy()
-
-
-def _block_table(features: ImageFeatures, block: Block) -> tuple[Array, Array]:
-    """Give a block's rows, at their positions in the whole image, and its valid map."""
-    table, _ = plain_rows(features, [block.values])
-    if features.position:
-        table[:, : len(block.origin)] += block.origin[::-1]
-    return table, features.pixel_masks([block.values])[0]
 
 
 def _patch_ranks(
@@ -142,9 +128,9 @@ def _sample_block(
     values: Array, shared: _Shared, margin: int, index: tuple[int, ...]
 ) -> _RankedRows:
     """Return the rows of lowest rank in the core of a block (..., n_channels)."""
-    (features, *_), tiles = shared
+    (reader, *_), tiles = shared
     block = tiles.block(values, index, margin)
-    table, valid = _block_table(features, block)
+    table, valid = reader.read(block.values, block.origin)
     own = np.zeros_like(valid)
     own[block.core] = valid[block.core]
     ranks = _patch_ranks(valid.shape, block.origin, tiles.shape)[own]
@@ -162,13 +148,14 @@ def _merge(samples: list[_RankedRows]) -> _RankedRows:
 
 def _adapt(shared: _Shared, sample: _RankedRows) -> Any:
     steps = shared[0]
-    table = sample.table[np.argsort(sample.places)]
-    return steps[-1].adapt(_model_rows(steps, table)) if len(table) else steps[-1]
+    if not len(sample.table):
+        return steps[-1]
+    rows = steps[0].as_output(sample.table[np.argsort(sample.places)])
+    return steps[-1].adapt(_model_rows(steps, rows))
 
 
-def _model_rows(steps: list[Any], table: Array, names: Any = None) -> Any:
-    """Pass plain rows (n_rows, n_columns) through the steps before the model."""
-    rows = as_output(steps[0], table, names or steps[0].feature_names_out_)
+def _model_rows(steps: list[Any], rows: Any) -> Any:
+    """Pass the rows of the first step through the others before the model."""
     for step in steps[1:-1]:
         rows = step.transform(rows)
     return rows

@@ -13,13 +13,13 @@ from sklearn.utils import Tags
 from sklearn.utils._param_validation import HasMethods, Options
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from sklearn_mgmm._image._arrays import as_array, as_list, is_lazy, paint
+from sklearn_mgmm._image._arrays import as_array, as_list, check_images, is_lazy, paint
 from sklearn_mgmm._image._seeds import check_seeds
 from sklearn_mgmm._pipeline import Step, flat_steps
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features import ImageFeatures
-from sklearn_mgmm.features._access import check_samples
 from sklearn_mgmm.features._base import PixelTransformer
+from sklearn_mgmm.features._pairs import check_pairs
 from sklearn_mgmm.segmentation._base import Segmenter
 from sklearn_mgmm.segmentation._blocks import label_lazily, label_whole
 from sklearn_mgmm.spatial._classifier import SmoothedClassifier
@@ -244,12 +244,11 @@ class MixtureSegmenter(Segmenter):
     def _check_samples(self, X: Any) -> list[Any]:
         first = self._steps()[0].estimator
         if not isinstance(first, ImageFeatures):
-            check_samples(first, X)
-            return list(X)
+            return check_pairs(X)
         samples = as_list(X)
         in_memory = [sample for sample in samples if not is_lazy(sample)]
         if in_memory:
-            check_samples(first, in_memory)
+            check_images(in_memory, first.channel_axis)
         return samples
 
     def _label(self, sample: Any, seeds: Any = None) -> Array:
