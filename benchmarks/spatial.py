@@ -31,6 +31,7 @@ from sklearn.mixture import GaussianMixture
 
 from sklearn_mgmm import ImageFeatures, StudentTSVGMM
 from sklearn_mgmm.datasets import load_bsds, make_line_phantom, make_phantom
+from sklearn_mgmm.spatial import _shading
 
 SEEDS = range(1000, 1006)
 
@@ -319,24 +320,31 @@ def ablation_table(data):
         """Let the views tie, so that the denoised one is always taken."""
         return (lambda _: 0) if name == "separation" else attrgetter(name)
 
+    def no_differences(_, graph):
+        return np.zeros(graph.gaps[::2].shape, np.float32)
+
+    def unclipped(sample):
+        return np.zeros(len(sample.positions), bool)
+
     stages = {
         "Hot pixels": without(("_hot_pixels._BULK", 1.0)),
         "Speckle": without(("_features._SPECKLE_FACTOR", 0)),
         "One scale": without(("_features._LEAST_SPREAD", 1.0)),
         "Fisher weights": without(("_features._fisher_ratios", ones)),
-        "Band reduction": without(("_features.MAX_DIMENSIONS", 256)),
-        "Shorter tails": without(("_sample._TAIL", 0.0)),
+        "Band reduction": without(("_features.MAX_BANDS", 256)),
+        "Clipped tails": without(("_sample._LONGEST_TAIL", 1e30)),
         "Denoising": without(("_sample._denoise", lambda maps, *_: maps)),
-        "Local spread": without(("_sample._LESSER_DIFFERENCE", 0)),
-        "Level noise": without(("_initialize._noise_growth", lambda *_: 0.0)),
+        "Local spread": without(("_sample.lesser_differences", no_differences)),
         "Raw view": without(("_initialize.attrgetter", without_separation)),
         "Shading": without(shading=False),
-        "Shading from pairs": without(("_learn.shading_from_pairs", lambda f, _: f)),
+        "Shading from pairs": without(
+            ("_em.shading_from_pairs", _shading.flat_shading)
+        ),
+        "Shading from classes": without(("_em.LitSample.refit", lambda *_, **__: None)),
         "Smoothing": without(smoothing=0),
-        "Grain": without(("_potts._GRAIN_FACTOR", 0)),
         "Edge weights": without(prior="gaussian"),
         "Pixel weights": without(("_sample.interior", lambda u, _: np.ones_like(u[0]))),
-        "Gross outliers": without(("_learn._OUTLIER_WIDTHS", 1e30)),
+        "Gross outliers": without(("_sample.Sample.is_clipped", property(unclipped))),
         "Shrunk covariances": without(covariance_type="full"),
     }
     broad = [(c, int(c[0].truth.max()), matched_overlap) for c in kinds(data).values()]

@@ -1,4 +1,4 @@
-"""Data frames as people have them: pandas, polars, Arrow, or any that narwhals reads."""
+"""Data frames as people have them: from pandas, polars or Arrow."""
 
 from datetime import date, timedelta
 from numbers import Number
@@ -44,8 +44,8 @@ def as_numbers(X: Any) -> Any:
     return table
 
 
-def _as_numbers(column: nw.Series[Any]) -> Array | None:
-    """Return the values (n,) of a column without gaps, or None if they are no numbers."""
+def _as_numbers(column: Any) -> Array | None:
+    """Return the values (n,) of a column with no gaps, if they are numbers or times."""
     if isinstance(column.dtype, nw.Categorical | nw.Enum):
         return None
     if column.dtype.is_numeric():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._sampling import scattered_sample
+from sklearn_mgmm._sampling import PROBE_SIZE, scattered_sample
 
 # Empty cells after each line and plane, so that a step this long never wraps round.
 MARGIN = 4
@@ -15,7 +15,6 @@ TOLERANCE = 0.1
 # Shuffled rows keep to raster order for about two rows at a time. Runs that average
 # this many rows are taken to be images.
 _SMALLEST_IMAGE = 4
-_PROBE_SIZE = 1024
 
 
 class NotALatticeError(ValueError):
@@ -276,7 +275,7 @@ def _number_levels(values: Array, n_rows: int, column: int) -> Array:
 def _neighbours_per_pixel(lattice: Lattice) -> float:
     """Estimate how many pixels follow a pixel within two steps along an axis."""
     n_rows = len(lattice.cells)
-    probe = lattice.cells[scattered_sample(n_rows, _PROBE_SIZE), None]
+    probe = lattice.cells[scattered_sample(n_rows, PROBE_SIZE), None]
     offsets = np.outer([1, 2], lattice.strides[:-1]).ravel()
     return np.count_nonzero(lattice.find(probe + offsets) >= 0) / len(probe)
 

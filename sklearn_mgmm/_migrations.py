@@ -9,8 +9,8 @@ from sklearn.utils import Bunch
 
 from sklearn_mgmm._runtime import Array
 
-# Format 1 is that of version 0.1.0, which wrote no number, and 2 that of 0.2.0.
-FORMAT_VERSION = 3
+# Format 1 is of version 0.1.0, which wrote no number, 2 of 0.2.0 and 3 of 0.3.0.
+FORMAT_VERSION = 4
 # The rows assumed for each leaf of a tree that kept no labels to count them by.
 _ROWS_PER_LEAF = 100
 # Format 1 left this many empty cells after each line and plane of a lattice.
@@ -29,7 +29,12 @@ class Versioned(BaseEstimator):
 
     @staticmethod
     def _from_format_2(state: State) -> State:
-        """Return the attributes of a format 2 pickle as they are named now."""
+        """Return the attributes of a format 2 pickle as format 3 names them."""
+        return state
+
+    @staticmethod
+    def _from_format_3(state: State) -> State:
+        """Return the attributes of a format 3 pickle as they are named now."""
         return state
 
     def __getstate__(self) -> State:
@@ -47,6 +52,8 @@ class Versioned(BaseEstimator):
             state = self._from_format_1(state)
         if version <= 2:
             state = self._from_format_2(state)
+        if version <= 3:
+            state = self._from_format_3(state)
         # A parameter that is newer than the pickle takes its default.
         for name, parameter in signature(type(self)).parameters.items():
             if parameter.default is not parameter.empty:
@@ -156,11 +163,9 @@ def spatial_from_format_1(state: State) -> State:
             "noise": noise,
         },
         "_inference": {
-            "noise": noise,
             "radius": radius,
             "edge_scale": np.full(n_axes, edge_scale + 1e-8 if student else np.inf),
             "degree": 0,
-            "test_shading": False,
         },
         "_bounds": np.outer([-np.inf, np.inf], np.ones(len(center))),
         "_fields": [flat] * state["n_images_"],
@@ -183,19 +188,32 @@ def spatial_from_format_2(state: State) -> State:
         state["_edge_weights"] = None
         state["_marks"] = []
         state["_first_classes"] = state["_classes"]
-        state["_inference"] = {
-            "algorithm": "mean_field",
-            "student": bool(np.isfinite(before["edge_scale"]).all()),
-            "radius": before["radius"],
-            "edge_scale": before["edge_scale"],
-            "degree": before["degree"],
-            "optional_shading": before["test_shading"],
-            "tol": state["tol"],
-            "max_iter": state["max_iter"],
-        }
+        before["algorithm"] = "mean_field"
     state["algorithm"] = "map_em" if published else "mean_field"
     state["exposure"] = "each" if shaded else "fixed"
     return state
+
+
+def spatial_from_format_3(state: State) -> State:
+    """Keep only the state of the one prior, and reset what ``coords=None`` ignored."""
+    if state["coords"] is None:
+        state |= {"algorithm": "mean_field", "prior": "student", "exposure": "fixed"}
+        state |= {"shading": "auto", "smoothing": "auto", "spacing": None}
+    if "_inference" not in state:
+        return state
+    old = state.pop("_inference")
+    old |= {"bounds": state.pop("_bounds"), "start": state.pop("_first_classes")}
+    name: str | None
+    if not len(state["coords_"]):
+        name, fields = None, []
+    elif old["algorithm"] == "map_em":
+        name, fields = "PublishedPrior", ["start", "student", "tol", "max_iter"]
+    elif old.get("owners") is not None:
+        name, fields = "SeededPrior", ["radius", "edge_scale", "discriminants"]
+    else:
+        name, fields = "PottsPrior", ["radius", "edge_scale", "bounds"]
+    prior = {field: old[field] for field in fields}
+    return state | {"_prior_name": name, "_prior": prior, "_degree": old["degree"]}
 
 
 def _radius(labels: Array, cells: Array) -> float:
@@ -217,3 +235,10 @@ def features_from_format_1(state: State) -> State:
     has_bands = "band0" in list(state["feature_names_out_"])
     alpha = False if has_bands else None
     return {**state, "data_range": "image", "data_range_": None, "alpha_": alpha}
+
+
+def stereo_from_format_3(state: State) -> State:
+    """Drop a range of disparities that was ignored, and is now refused."""
+    if state["disparity"] != "auto":
+        state["disparity_range"] = None
+    return state

@@ -59,12 +59,12 @@ def _compile(compile_and_save: Callable[[Any], Any], signature: Any) -> Any:
 
 def kernel(function: _Function) -> _Function:
     """Compile a function at its first call, cache it, and run it without the GIL."""
-    if numba.config.DISABLE_JIT:
-        return function
     # Numba names a cache file after the function, and watches that function's file
     # alone. Routines and constants from other files are compiled in too.
     function.__qualname__ += f"_{_source_digest()}"
     compiled = numba.njit(**_KERNEL_OPTIONS)(function)
+    if compiled is function:  # NUMBA_DISABLE_JIT is set.
+        return function
     compiled.compile = partial(_compile, compiled.compile)
     # If no folder is writable, each process compiles afresh.
     with suppress(RuntimeError):
@@ -79,9 +79,9 @@ def routine(function: _Function, *, forceinline: bool = False) -> _Function:
     with ``register_jitable``, it compiles once for all its callers. Called from Python,
     it runs uncompiled.
     """
-    if numba.config.DISABLE_JIT:
-        return function
     compiled = numba.njit(forceinline=forceinline, **_ROUTINE_OPTIONS)(function)
+    if compiled is function:  # NUMBA_DISABLE_JIT is set.
+        return function
     vars(function)["_numba_type_"] = numba.typeof(compiled)
     vars(function)["compiled"] = compiled  # The type holds only a weak reference.
     return function

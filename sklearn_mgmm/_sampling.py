@@ -7,6 +7,10 @@ import numpy as np
 
 from sklearn_mgmm._runtime import Array
 
+# The rows that a model learns on, that describe the columns, and of a quick look.
+SAMPLE_SIZE = 2**18
+SURVEY_SIZE = 2**12
+PROBE_SIZE = 2**10
 # A large image is sampled in patches of this many pixels, so that they have neighbours.
 _PATCH_PIXELS = 512
 

@@ -198,7 +198,7 @@ def boundary_displacement_error(maps: Maps, labels: ArrayLike) -> float:
     return float(np.mean(scores))
 
 
-def get_scorer(name: str) -> Callable[[Any, Any, Sequence[Maps]], float]:
+def get_scorer(name: str) -> Callable[..., float]:
     """Get a ``scoring`` argument for a search over a segmenter.
 
     Parameters

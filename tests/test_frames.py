@@ -1,4 +1,4 @@
-"""pandas and polars frames, in every model of tables."""
+"""pandas, polars and Arrow frames, in every model of tables."""
 
 from datetime import date
 from decimal import Decimal
@@ -7,6 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.compose import ColumnTransformer
@@ -91,6 +92,13 @@ def test_times_are_nanoseconds_and_a_gap_is_missing(column):
     library = pd if isinstance(column, pd.Series) else pl
     frame = library.DataFrame({"flag": [True, False], "when": column})
     assert_allclose(check_table(frame), [[1, 2 * DAY], [0, np.nan]])
+
+
+def test_an_arrow_table_is_read_as_a_frame():
+    table = pa.table({"n": [1, None], "when": [date(1970, 1, 3), None]})
+    assert_allclose(check_table(table), [[1, 2 * DAY], [np.nan, np.nan]])
+    with pytest.raises(ValueError, match="'housing'"):
+        check_table(pa.table({"housing": pa.array([1, 2]).dictionary_encode()}))
 
 
 def test_an_array_of_dates_has_gaps_too():

@@ -1,6 +1,7 @@
 import ast
 import re
 from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,22 @@ def test_imports_go_one_way():
         part = Path(path.relative_to(ROOT).parts[0]).stem
         for other in set(imported_parts(path)) - {part}:
             assert RANK[other] > RANK[part], f"{path} imports {other}"
+
+
+def test_no_modules_import_each_other():
+    def name_of(path):
+        return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
+
+    imports = {
+        name_of(path): {
+            name
+            for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+            if isinstance(node, ast.ImportFrom)
+            for name in [node.module, *(f"{node.module}.{a.name}" for a in node.names)]
+        }
+        for path in ROOT.rglob("*.py")
+    }
+    TopologicalSorter(imports).prepare()  # It raises on a cycle, and names it.
 
 
 def test_no_part_reads_the_private_attributes_of_another():

@@ -5,8 +5,10 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import joblib
+import numba
 import numpy as np
 import pytest
 import sklearn
@@ -23,7 +25,14 @@ from sklearn_mgmm import (
     _runtime,
     segment,
 )
-from sklearn_mgmm._runtime import blocks, kernel, thread_count, thread_map
+from sklearn_mgmm._runtime import (
+    blocks,
+    inlined,
+    kernel,
+    routine,
+    thread_count,
+    thread_map,
+)
 from sklearn_mgmm.datasets import make_phantom
 
 IMAGE, TRUTH = make_phantom((48, 64), 3, noise=0.3, blur=6, random_state=0)
@@ -79,6 +88,51 @@ def test_an_interrupt_waits_only_for_the_tasks_in_progress(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         thread_map(task, range(1000), 2)
     assert len(started) <= 3  # the interrupted task, and one on each thread
+
+
+def test_numba_still_has_what_the_decorators_lean_on(monkeypatch):
+    """These names are not in Numba's manual. If one goes, mend ``_runtime.py``."""
+
+    def halve(x):
+        return x / 2
+
+    with explaining("the options _nrt, no_cfunc_wrapper and no_cpython_wrapper"):
+        routine(halve).compiled.compile("(float64,)")
+    with explaining("a function's attribute _numba_type_"):
+        assert numba.njit(lambda x: halve(x))(3.0) == 1.5
+    with explaining("the option forceinline"):
+        inlined(lambda x: x).compiled.compile("(float64,)")
+    with explaining(
+        "Dispatcher.enable_caching, and a cache file named by __qualname__"
+    ):
+        names = []
+        saver = "numba.core.caching.IndexDataCacheFile.save"
+        monkeypatch.setattr(saver, lambda file, *_: names.append(file._index_name))
+        kernel(lambda x: x + 1)(1)
+        assert _runtime._source_digest() in names[0]
+    with explaining("the call of Dispatcher.compile by a kernel's first call"):
+        calls = []
+        monkeypatch.setattr(_runtime, "_compile", lambda f, s: calls.append(s) or f(s))
+        kernel(lambda x: x + 2)(1)
+        assert calls
+
+
+@contextmanager
+def explaining(what):
+    try:
+        yield
+    except Exception as error:
+        pytest.fail(f"Numba {numba.__version__} has changed {what}: {error!r}")
+
+
+def test_the_package_works_with_numba_switched_off():
+    code = (
+        "import numpy as np, sklearn_mgmm as mgmm, sklearn_mgmm.cli;"
+        "X = mgmm.ImageFeatures().transform([np.tri(8)]);"
+        "assert (mgmm.StudentTSVGMM(2).fit_predict(X) == X[:, 2]).all()"
+    )
+    environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 
 
 def test_a_kernel_runs_where_nothing_can_be_cached():

@@ -7,6 +7,8 @@ from sklearn.utils.extmath import randomized_svd
 
 from sklearn_mgmm._runtime import Array
 
+# An image's bands are reduced to this many principal components.
+MAX_BANDS = 10
 _TINY = 1e-12
 
 
@@ -50,12 +52,13 @@ class Subspace(NamedTuple):
         return np.column_stack([components, excess])
 
 
-def principal_axes(covariance: Array) -> tuple[Array, Array]:
-    """Return the variances (d,) in falling order, and the axes (d, d) as columns.
+def principal_axes(rows: Array) -> tuple[Array, Array]:
+    """Return the variances (d,) of rows (n, d) in falling order, and the axes (d, d).
 
-    Each axis has the sign that makes its sum positive, so bright pixels stay bright.
+    Each axis is a column with a positive sum, so bright pixels stay bright.
     """
-    variances, axes = np.linalg.eigh(covariance)
+    centred = rows - rows.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(rows))
     axes = axes[:, ::-1]
     return variances[::-1], axes * np.where(axes.sum(axis=0) < 0, -1, 1)
 

@@ -10,13 +10,15 @@ from PIL import Image
 
 from sklearn_mgmm._image._bulk import Pixels, bulk_range, sample_pixels
 from sklearn_mgmm._image._pillow import from_pillow
-from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._runtime import Array, blocks
 
 ChannelAxis = int | str | None
 
 #: The most pixels that an image or a volume may have.
 MAX_PIXELS = 150_000_000
 
+# Work on this many pixels at a time stays in the cache.
+_BLOCK_PIXELS = 1 << 13
 _LARGEST = 1e150  # Squares must stay finite.
 
 
@@ -171,6 +173,11 @@ def _looks_like_alpha(image: Array) -> bool:
     is_flat = top > 0 and 2 * np.count_nonzero(rows == top) > np.count_nonzero(rows)
     # Four channels are seldom anything but RGBA, whereas two are often two stains.
     return bool(is_flat and (image.shape[-1] == 4 or top in (1, 255, 65535)))
+
+
+def row_blocks(image: Array) -> list[slice]:
+    """Cut the first axis of an array with a value for each pixel into small bands."""
+    return blocks(len(image), max(1, _BLOCK_PIXELS // image[0].size))
 
 
 def paint(values: Array, valid: Array, fill: float = -1) -> Array:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sklearn_mgmm._image._arrays import row_blocks
 from sklearn_mgmm._image._range import visible_range
-from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._runtime import Array
 
 COLORS = ("auto", "lab", "rgb", "gray", "raw")
 
-_BLOCK_PIXELS = 4096
 # How far past black and white a value may lie, in units of the range: in a picture,
 # where an outlier must not outweigh an edge, and in features, where float32 must hold.
-_PICTURE_OVERSHOOT = 0.5
+PICTURE_OVERSHOOT = 0.5
 _FEATURE_OVERSHOOT = 1e6
 # Linear sRGB to XYZ over the D65 white. Each row sums to 1, so green is implied.
 _RED_SHARE = np.array([0.433953, 0.212671, 0.017758])[:, np.newaxis]
@@ -59,7 +59,7 @@ def convert_color(
     if data_range is None:
         data_range = visible_range(values, valid)
     black, white = np.asarray(data_range, dtype=np.float64)
-    overshoot = _PICTURE_OVERSHOOT if clip else _FEATURE_OVERSHOOT
+    overshoot = PICTURE_OVERSHOOT if clip else _FEATURE_OVERSHOOT
 
     def decode(stored: Array) -> Array:
         unit = _to_unit(stored, black, white).clip(-overshoot, 1 + overshoot)
@@ -115,7 +115,7 @@ def resolve_color(n_channels: int, color: str) -> str:
 
 def _valid_pixels(values: Array, valid: Array) -> Iterator[tuple[slice, Array]]:
     """Yield bands of rows that fit the cache, with their valid pixels as a table."""
-    for rows in blocks(len(valid), max(1, _BLOCK_PIXELS // valid[0].size)):
+    for rows in row_blocks(valid):
         if valid[rows].all():
             yield rows, values[rows].reshape(-1, values.shape[-1])
         elif valid[rows].any():

@@ -1,7 +1,6 @@
 """Leaves whose borders follow the graph of nearest neighbours."""
 
 import numpy as np
-from scipy.special import softmax
 
 from sklearn_mgmm._gaussian import _prior
 from sklearn_mgmm._gaussian._density import (
@@ -10,6 +9,7 @@ from sklearn_mgmm._gaussian._density import (
     posterior,
     weighted_statistics,
 )
+from sklearn_mgmm._gaussian._mean_field import mean_field
 from sklearn_mgmm._gaussian._statistics import Statistics
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.cluster._graph import NeighborGraph
@@ -39,10 +39,12 @@ def smooth_leaves(graph: NeighborGraph, proba: Array, n_jobs: int | None) -> Whi
     inverse_temperature = min(_TRUSTED_COLUMNS / graph.rows.shape[1], 1)
     evidence = inverse_temperature * np.log(proba + TRACE)
     degrees = graph.links.sum(axis=1)[:, None]
-    smoothed = proba
-    for _ in range(_N_STEPS):
-        votes = graph.links @ smoothed / degrees
-        smoothed = softmax(evidence + _COUPLING * votes, axis=1)
+
+    def votes(z: Array) -> Array:
+        return (graph.links @ z.T / degrees).T
+
+    z = mean_field(evidence.T, votes, _COUPLING, 0, _N_STEPS, start=proba.copy().T)
+    smoothed = z.T
 
     # Even at a small probability, far rows would widen a leaf.
     smoothed[smoothed < 10 * TRACE] = 0

@@ -16,7 +16,7 @@ from sklearn_mgmm._runtime import Array, kernel, readonly
 _COLOR_CAP = 0.3
 _GRADIENT_CAP = 0.04
 _EDGE_VARIANCE = 0.001
-# Matching costs run from 0 to 1.
+# Matching costs run from 0 to 1, which is also that of a match out of view or masked.
 _COLOR_SHARE = 0.3
 # The side of a block in pixels, and of the filter's window in blocks.
 _BLOCK = 3
@@ -40,7 +40,6 @@ def match(
     right: Array,
     valid: Array,
     shifts: range,
-    unmatched_cost: float,
 ) -> tuple[Array, Array]:
     """Give each left pixel's best disparity, and whether the right view agrees.
 
@@ -52,8 +51,7 @@ def match(
         The pixels of each that may be matched.
     shifts : range
         The disparities to try.
-    unmatched_cost : float
-        The cost, from 0 to 1, of a match that is out of view or masked.
+
     Returns
     -------
     disparity : ndarray of shape (height, width)
@@ -88,7 +86,7 @@ def match(
     )
     for shift in shifts:
         # In each window, regress the cost on the guide: three slopes, then an offset.
-        _block_costs(ours, theirs, shift, width, unmatched_cost, sums)
+        _block_costs(ours, theirs, shift, width, sums)
         fits = window_means(sums)
         fits[:3] = np.einsum("ijyx,jyx->iyx", inverse, fits[:3] - center * fits[3])
         fits[3] -= np.einsum("iyx,iyx->yx", fits[:3], center)
@@ -127,7 +125,6 @@ def _block_costs(
     theirs: Array,
     shift: int,
     width: int,
-    unmatched_cost: float,
     out: Array,
 ) -> None:
     """Write each block's mean of the cost times each channel, and of the cost.
@@ -135,8 +132,7 @@ def _block_costs(
     ``ours`` and ``theirs`` are from ``_signals``, and ``out`` is (4, n_down, n_across).
     """
     one = np.float32(1)
-    unmatched = np.float32(unmatched_cost)
-    cost = np.full(ours.shape[2], unmatched, np.float32)
+    cost = np.ones(ours.shape[2], np.float32)
     sums = np.empty((4, ours.shape[2]), np.float32)
     # With unsigned indices Numba tests for no negative one, and the loops vectorise.
     first = np.uintp(max(shift, 0))
@@ -156,7 +152,7 @@ def _block_costs(
                 mixed = gradient + np.float32(_COLOR_SHARE) * (color - gradient)
                 is_valid = ours[4, i, j] * theirs[4, i, k]
                 # A blend in place of a branch, so that the loop vectorises.
-                cost[j] = unmatched + is_valid * (mixed - unmatched)
+                cost[j] = one + is_valid * (mixed - one)
             for c in range(3):
                 for x in range(len(cost)):
                     sums[c, x] += ours[c, i, x] * cost[x]

@@ -10,10 +10,6 @@ from sklearn_mgmm._image._filters import median_3x3
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._cost_volume import match
 
-# A match out of view costs about as much as one by chance. The search for the range
-# tries so many of them that they must cost the most, or they would beat noisy matches.
-_UNMATCHED_COST = 0.9
-_COARSE_UNMATCHED_COST = 1.0
 _N_MEDIANS = 6
 # In pixels.
 _COARSE_WIDTH = 160
@@ -40,7 +36,7 @@ def estimate_disparity(
             f"disparity_range={search} lies outside images {left.shape[1]} pixels wide."
         )
     shifts = range(max(low, 1 - left.shape[1]), min(high + 1, left.shape[1]))
-    disparity, consistent = match(left, right, valid, shifts, _UNMATCHED_COST)
+    disparity, consistent = match(left, right, valid, shifts)
     trusted = _remove_speckles(disparity, consistent)
     disparity = _fill_occlusions(disparity, trusted).astype(np.float32)
     for _ in range(_N_MEDIANS):
@@ -57,13 +53,8 @@ def find_search_range(left: Array, right: Array, valid: Array) -> tuple[int, int
     small = [_reduce(image, factor) for image in (left, right)]
     small_valid = np.stack([_reduce(mask, factor) > 0.5 for mask in valid])
     reach = small[0].shape[1] // 2
-    disparity, consistent = match(
-        small[0],
-        small[1],
-        small_valid,
-        range(-reach, reach + 1),
-        _COARSE_UNMATCHED_COST,
-    )
+    shifts = range(-reach, reach + 1)
+    disparity, consistent = match(small[0], small[1], small_valid, shifts)
     # Chance matches come in small patches, so only the inside of a patch counts.
     spread = ndimage.morphological_gradient(disparity, size=5)
     trusted = ndimage.minimum_filter(consistent, 5) & (spread < 2)

@@ -5,14 +5,12 @@ from scipy import ndimage
 
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.features._tvl1 import resample, tvl1_flow
+from sklearn_mgmm.features._tvl1 import WINDOW_WIDTH, resample, tvl1_flow
 
 # Flow that changes by more pixels than this within 3×3 is between two layers.
 _STEEP = 0.4
 # How many pixels the solver spreads an error over, and so how far to look past one.
 _REACH = 4
-# A match is judged in a Gaussian window of this width.
-_MISMATCH_WIDTH = 1.5
 
 
 def estimate_flow(frame: Array, following: Array) -> Array:
@@ -32,7 +30,7 @@ def _sharpen(frame: Array, following: Array, flow: Array) -> Array:
 
     def mismatch(candidate: Array) -> Array:
         warped = resample(following, grid + candidate)
-        return ndimage.gaussian_filter(np.abs(warped - frame), _MISMATCH_WIDTH)
+        return ndimage.gaussian_filter(np.abs(warped - frame), WINDOW_WIDTH)
 
     steep = np.hypot(*ndimage.morphological_gradient(flow, (1, 3, 3))) > _STEEP
     layers = np.moveaxis(fill_invalid(np.moveaxis(flow, 0, -1), ~steep), -1, 0)

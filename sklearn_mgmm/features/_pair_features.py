@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from sklearn_mgmm._image._bulk import Pixels
+from sklearn_mgmm._migrations import stereo_from_format_3
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._base import PixelTransformer, Source
 from sklearn_mgmm.features._pairs import (
@@ -120,6 +121,7 @@ class StereoFeatures(PixelTransformer):
     disparity_range : (int, int) or None, default=None
         The least and greatest disparity to try. ``None`` finds them for each pair,
         within half the width either way. Time grows with the size of the range.
+        It is refused unless ``disparity`` is ``"auto"``.
     position : bool, default=True
         Whether to begin with ``x`` and ``y``.
     color : {"auto", "lab", "rgb", "gray", "raw"}, default="auto"
@@ -160,6 +162,7 @@ class StereoFeatures(PixelTransformer):
     """
 
     _measured_names = ("disparity",)
+    _from_format_3 = staticmethod(stereo_from_format_3)
 
     def __init__(
         self,
@@ -189,6 +192,8 @@ class StereoFeatures(PixelTransformer):
 
     def _read(self, X: Any, split: Callable[[Any], Pixels]) -> list[Source]:
         _check_source("disparity", self.disparity)
+        if self.disparity != "auto" and self.disparity_range is not None:
+            raise ValueError("Only disparity='auto' can honour disparity_range.")
         measure = partial(measure_disparity, search=_check_range(self.disparity_range))
         return read_pairs(X, self.disparity, measure, n_planes=1, split=split)
 

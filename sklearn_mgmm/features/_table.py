@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_mgmm._image._arrays import row_blocks
 from sklearn_mgmm._image._color import color_names, convert_color, lightness
-from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.features._filter_bank import filter_names, filter_planes
 from sklearn_mgmm.features._texture import TEXTURES, blobworld, smooth_at_scale
 
 _NAMES = (*TEXTURES, "filters")
 MAX_CELLS = 1_000_000_000
-
-_BLOCK_PIXELS = 1 << 14
 
 
 def check_texture(texture: Any) -> list[str]:
@@ -107,7 +106,7 @@ def fill_table(table: Array, planes: Iterable[Array], valid: Array) -> None:
     planes = list(planes)
     start = 0
     # Band by band, each row of the table is written while it is in the cache.
-    for band in blocks(len(valid), max(1, _BLOCK_PIXELS // valid[0].size)):
+    for band in row_blocks(valid):
         rows = table[start : start + np.count_nonzero(valid[band])]
         for column, plane in enumerate(planes):
             rows[:, column] = plane[band][valid[band]]

@@ -6,8 +6,9 @@ from math import ceil
 
 import numpy as np
 
+from sklearn_mgmm._image._arrays import row_blocks
 from sklearn_mgmm._image._filters import TRUNCATE, masked_blur, masked_derivative
-from sklearn_mgmm._runtime import Array, blocks, kernel, readonly
+from sklearn_mgmm._runtime import Array, kernel, readonly
 
 TEXTURES = ("contrast", "anisotropy", "polarity")
 SCALES = np.arange(8) / 2
@@ -15,8 +16,6 @@ SCALES = np.arange(8) / 2
 REACH = 1 + ceil(TRUNCATE * SCALES[-1]) + ceil(TRUNCATE * 2 * SCALES[-1])
 
 _POLARITY_TOLERANCE = 0.02
-_BLOCK_PIXELS = 1 << 16
-_RUN_PIXELS = 512
 
 
 def blobworld(lightness: Array, valid: Array) -> tuple[dict[str, Array], Array]:
@@ -88,7 +87,7 @@ def _structure(
     tensor = [blur(gradient[i] * gradient[j]).ravel() for i, j in pairs]
     solve = _eigen_2d if n_axes == 2 else _eigen_3d
     result = np.empty((2 + n_axes, tensor[0].size), dtype=np.float32)
-    for block in blocks(tensor[0].size, _BLOCK_PIXELS):
+    for block in row_blocks(tensor[0]):
         trace, first, second, vector = solve(*(entry[block] for entry in tensor))
         ratio = np.divide(second, first, out=np.ones_like(first), where=first > 0)
         result[0, block] = trace
@@ -142,7 +141,7 @@ def _polarity(gradient: Array, direction: Array, sigma: float) -> Array:
     flat = readonly(padded.reshape(n_axes, -1), np.float32)
     lines = direction.reshape(n_axes, len(corners), shape[-1])
     result = np.empty(lines.shape[1:], dtype=np.float32)
-    for block in blocks(len(corners), max(1, _BLOCK_PIXELS // shape[-1])):
+    for block in row_blocks(result):
         _polarity_of_lines(
             flat,
             readonly(lines[:, block], np.float32),
@@ -170,28 +169,26 @@ def _polarity_of_lines(
     A window is projected on its centre's direction, so this is no convolution.
     """
     n_axes, n_lines, width = direction.shape
-    signed = np.empty(_RUN_PIXELS, dtype=np.float32)
-    total = np.empty(_RUN_PIXELS, dtype=np.float32)
+    signed = np.empty(width, dtype=np.float32)
+    total = np.empty(width, dtype=np.float32)
     # In 2-D this zeroes the third term, which keeps a branch out of the inner loop.
     third = np.float32(n_axes == 3)
     for line in range(n_lines):
-        for left in range(0, width, _RUN_PIXELS):
-            n = min(_RUN_PIXELS, width - left)
-            n0 = direction[0, line, left:]
-            n1 = direction[1, line, left:]
-            n2 = direction[-1, line, left:]
-            signed[:] = 0
-            total[:] = 0
-            for k in range(len(offsets)):
-                at = corners[line] + left + offsets[k]
-                weight = weights[k]
-                g0 = gradient[0, at:]
-                g1 = gradient[1, at:]
-                g2 = gradient[-1, at:]
-                for i in range(n):
-                    along = g0[i] * n0[i] + g1[i] * n1[i] + third * g2[i] * n2[i]
-                    signed[i] += weight * along
-                    total[i] += weight * abs(along)
-            for i in range(n):
-                ratio = abs(signed[i]) / total[i] if total[i] > 0 else 1.0
-                result[line, left + i] = min(ratio, 1.0)
+        n0 = direction[0, line]
+        n1 = direction[1, line]
+        n2 = direction[-1, line]
+        signed[:] = 0
+        total[:] = 0
+        for k in range(len(offsets)):
+            at = corners[line] + offsets[k]
+            weight = weights[k]
+            g0 = gradient[0, at:]
+            g1 = gradient[1, at:]
+            g2 = gradient[-1, at:]
+            for i in range(width):
+                along = g0[i] * n0[i] + g1[i] * n1[i] + third * g2[i] * n2[i]
+                signed[i] += weight * along
+                total[i] += weight * abs(along)
+        for i in range(width):
+            ratio = abs(signed[i]) / total[i] if total[i] > 0 else 1.0
+            result[line, i] = min(ratio, 1.0)

@@ -12,9 +12,10 @@ from sklearn_mgmm._runtime import Array, inlined, kernel, readonly
 
 # The weight of the data term, on the normalised detail.
 _ATTACHMENT = 12.0
-# Detail is what a blur of this width, in pixels, removes. It is divided by its local
-# amplitude, but not by less than this share of the frames' standard deviation.
-_BLUR_WIDTH = 1.5
+# In pixels: the Gaussian window in which detail, and any match, is judged.
+WINDOW_WIDTH = 1.5
+# Detail is divided by its local amplitude, but not by less than this share of the
+# frames' standard deviation.
 _LEAST_AMPLITUDE = 0.3
 # The paper's θ, which ties the flow to its copy in the data term, and its time step τ.
 _TIGHTNESS = 0.3
@@ -76,8 +77,8 @@ def resample(plane: Array, places: Array) -> Array:
 
 def _detail(plane: Array) -> Array:
     """Return the texture of a plane (H, W), which the light hardly changes."""
-    detail = plane - ndimage.gaussian_filter(plane, _BLUR_WIDTH)
-    energy = ndimage.gaussian_filter(detail**2, _BLUR_WIDTH)
+    detail = plane - ndimage.gaussian_filter(plane, WINDOW_WIDTH)
+    energy = ndimage.gaussian_filter(detail**2, WINDOW_WIDTH)
     return detail / np.sqrt(energy + _LEAST_AMPLITUDE**2)
 
 

@@ -6,14 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from sklearn_mgmm._image._arrays import split_image
+from sklearn_mgmm._image._arrays import row_blocks, split_image
 from sklearn_mgmm._image._color import convert_color, lightness
 from sklearn_mgmm._image._range import stretched_range
-from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._runtime import Array
 
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _PIXELS_PER_BORDER_PIXEL = 800
-_BLOCK_ROWS = 64
 
 
 def overlay(
@@ -59,7 +58,7 @@ def overlay(
         )
     if not 0 <= tint <= 1:
         raise ValueError(f"tint must lie between 0 and 1; got {tint!r}.")
-    for rows in blocks(len(labels), _BLOCK_ROWS):
+    for rows in row_blocks(labels):
         names, index = np.unique(labels[rows], return_inverse=True)
         colors = (255 * tint * label_colors(names))[index.reshape(labels[rows].shape)]
         picture[rows, :, :3] = np.rint((1 - tint) * picture[rows, :, :3] + colors)

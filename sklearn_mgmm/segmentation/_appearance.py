@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import gaussian_filter, grey_opening
+from scipy.ndimage import correlate1d, gaussian_filter, grey_opening
 
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.segmentation._working import halved, resize
@@ -19,13 +19,9 @@ _TEXTURE_WIDTH = 2.5
 _SURROUND_WIDTH = 5.0
 # A band of detail narrower than this is an edge, not a texture.
 _NARROWEST_TEXTURE = 18
-# A step in a or b counts this much more than a step in L, which shading changes too.
-_CHROMA_WEIGHT = 1.5
 # Added before a logarithm or a division: the lightness of black, and a gradient.
 _BLACK = 8.0
 _LEAST_GRADIENT = 0.5
-# Orientation and skew count in full from this share of that gradient.
-_LEAST_TEXTURE = 0.5
 # An e-fold change of lightness or of texture energy is worth this many Lab units.
 _LIGHTNESS_UNIT = 25.0
 _TEXTURE_UNIT = 10.0
@@ -60,22 +56,20 @@ def measure(planes: Array) -> Measures:
     down, across = _gradients(colors)
     squares = down**2 + across**2
     lightness_gradient = np.sqrt(squares[0])
-    chroma_gradient = _CHROMA_WEIGHT * np.sqrt(squares[1:].sum(axis=0))
+    chroma_gradient = np.sqrt(squares[1:].sum(axis=0))
     detail = abs(planes[0] - colors[0])
 
     pooled = _pool([detail, lightness_gradient, chroma_gradient], _TEXTURE_WIDTH)
     fine, *energies = _TEXTURE_UNIT * np.log(_LEAST_GRADIENT + pooled)
     roughness = _roughness(detail)
-    # Orientation and skew mean nothing on a smooth surface or beside a lone edge.
-    unit = _TEXTURE_UNIT * np.minimum(np.expm1(roughness) / _LEAST_TEXTURE, 1)
-    angle = unit * _orientation(down[0], across[0])
+    angle = _TEXTURE_UNIT * _orientation(down[0], across[0])
     lightness, *chroma = resize(colors, fine.shape, Image.Resampling.NEAREST)
     features = {
         "lightness": [_log_lightness(lightness)],
         "chroma": chroma,
         "energy": energies,
         "fineness": [fine - energies[0]],
-        "skew": list(unit * _skew(colors[0])),
+        "skew": list(_TEXTURE_UNIT * _skew(colors[0])),
         "angle": list(angle),
     }
 
@@ -140,11 +134,6 @@ def _blur(planes: Array, width: float) -> Array:
     return gaussian_filter(planes, width, mode="nearest", truncate=3, axes=(-2, -1))
 
 
-def _gradients(planes: Array) -> tuple[Array, Array]:
+def _gradients(planes: Array) -> list[Array]:
     """Take central differences (c, H, W) down and across, even of a single row."""
-    padded = np.pad(planes, [(0, 0), (1, 1), (1, 1)], mode="edge")
-    padded /= 2
-    return (
-        padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1],
-        padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2],
-    )
+    return [correlate1d(planes, [-0.5, 0, 0.5], i, mode="nearest") for i in (1, 2)]

@@ -1,27 +1,24 @@
 """Any number of bands or features, in any units, as a few principal components."""
 
-from math import ceil, sqrt
+from math import sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_mgmm._gaussian._subspace import principal_axes
+from sklearn_mgmm._gaussian._subspace import MAX_BANDS, principal_axes
+from sklearn_mgmm._image._arrays import row_blocks
+from sklearn_mgmm._image._color import PICTURE_OVERSHOOT
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._image._range import Range, stretched_range
-from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.segmentation._working import WORKING_AREA, resize_labels
 
-# The most components that are kept. They bound the time of a merge.
-_N_COLORS = 8
+# The most components of features that are kept. They bound the time of a merge.
 _N_FEATURES = 32
-# A feature's autocorrelation counts past this many standard errors of white noise's.
+# A band's autocorrelation counts past this many standard errors of white noise's.
 _SIGNIFICANCE = 4.0
 # The weight of a band of white noise, which is not 0 because all the bands may be such.
 _LEAST_WEIGHT = 0.01
-# Outliers are brought to within this share of a band's range.
-_OVERSHOOT = 0.5
-# Bands are projected this many values at a time, which bounds the memory.
-_BLOCK_VALUES = 1 << 20
 
 
 def bands_to_colors(values: Array, valid: Array, data_range: Range | None) -> Array:
@@ -29,23 +26,23 @@ def bands_to_colors(values: Array, valid: Array, data_range: Range | None) -> Ar
 
     The first principal component stands for lightness, from 0 to 100.
 
-    ``valid`` is (H, W). The result is (H, W, c), with c at most ``_N_COLORS``.
+    ``valid`` is (H, W). The result is (H, W, c), with c at most ``MAX_BANDS``.
     """
-    sample = _subsample(values)
-    known = _subsample(valid)
     if not valid.any():
         return np.zeros((*valid.shape, 1), np.float32)
+    sample = _subsample(values)
+    known = _subsample(valid)
     if not known.any():
         sample = values
         known = valid
     ranges = np.array([data_range]).T if data_range else _ranges(sample, known)
     unit = _to_unit(sample, known, ranges)
     # Stretching a band of mere noise must not give it the weight of the others.
-    weights = np.maximum(_autocorrelation(unit, known)[0], _LEAST_WEIGHT)
-    axes = _projection(unit[known], weights, _N_COLORS)
+    weights = np.maximum(_coherence(unit, known), _LEAST_WEIGHT)
+    axes = _projection(unit[known], weights, MAX_BANDS)
 
     colors = np.empty((*valid.shape, axes.shape[1]), np.float32)
-    for rows in blocks(len(valid), ceil(_BLOCK_VALUES / values[0].size)):
+    for rows in row_blocks(valid):
         colors[rows] = _to_unit(values[rows], valid[rows], ranges) @ axes
     low, high = stretched_range(colors[..., :1], valid)
     colors[..., 0] -= low
@@ -71,8 +68,7 @@ def reduce_features(features: ArrayLike | None, valid: Array) -> Array:
     if not (values.size and known.any()):
         return nothing
     unit = _to_unit(values, known, _ranges(values, known))
-    correlations, n_pairs = _autocorrelation(unit, known)
-    weights = correlations - _SIGNIFICANCE / sqrt(max(n_pairs, 1))
+    weights = _coherence(unit, known)
     if not (weights > 0).any():
         return nothing
     unit = unit[..., weights > 0]
@@ -115,21 +111,22 @@ def _to_unit(values: Array, valid: Array, ranges: Array) -> Array:
     """
     low, high = ranges
     unit = (np.where(valid[..., None], values, low) - low) / (high - low)
-    return unit.clip(-_OVERSHOOT, 1 + _OVERSHOOT)
+    return unit.clip(-PICTURE_OVERSHOOT, 1 + PICTURE_OVERSHOOT)
 
 
-def _autocorrelation(values: Array, valid: Array) -> tuple[Array, int]:
-    """Return each band's correlation between neighbours, and the number of pairs.
+def _coherence(values: Array, valid: Array) -> Array:
+    """Return each band's correlation between neighbours, less what chance could give.
 
-    ``values`` has the shape (H, W, n_bands), and the correlations (n_bands,).
+    ``values`` has the shape (H, W, n_bands), and the result (n_bands,).
     """
     down = valid[1:] & valid[:-1]
     across = valid[:, 1:] & valid[:, :-1]
     steps = np.vstack([np.diff(values, axis=0)[down], np.diff(values, axis=1)[across]])
     variances = values[valid].var(axis=0)
-    unshared = np.square(steps).sum(axis=0) / (2 * max(len(steps), 1))
+    n_pairs = max(len(steps), 1)
+    unshared = np.square(steps).sum(axis=0) / (2 * n_pairs)
     tiny = np.finfo(np.float32).eps ** 2
-    return (variances - unshared) / (variances + tiny), len(steps)
+    return (variances - unshared) / (variances + tiny) - _SIGNIFICANCE / sqrt(n_pairs)
 
 
 def _projection(rows: Array, weights: Array, n_components: int) -> Array:
@@ -137,6 +134,5 @@ def _projection(rows: Array, weights: Array, n_components: int) -> Array:
 
     ``rows`` has the shape (n_rows, n_bands), and ``weights`` (n_bands,).
     """
-    centered = (rows - rows.mean(axis=0)) * weights
-    _, axes = principal_axes(centered.T @ centered)
+    _, axes = principal_axes(rows * weights)
     return weights[:, None] * axes[:, :n_components]

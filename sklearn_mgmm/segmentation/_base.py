@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.parallel import Parallel, delayed
@@ -13,8 +12,7 @@ from tqdm import tqdm
 
 from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._validation import check_weights
-from sklearn_mgmm.metrics import rand_index
+from sklearn_mgmm.metrics import get_scorer
 
 
 class Segmenter(Versioned, ABC):
@@ -112,15 +110,7 @@ class Segmenter(Versioned, ABC):
         score : float
             From 0 to 1. Higher is better.
         """
-        if len(X) != len(y):
-            raise ValueError(
-                f"Each image needs one entry of reference maps; got {len(y)} for "
-                f"{len(X)} images."
-            )
-        first = getattr(self, "start_label", 0)
-        pairs = zip(y, self.predict(X), strict=True)
-        scores = [rand_index(maps, labels - first) for maps, labels in pairs]
-        return float(np.average(scores, weights=check_weights(sample_weight, len(y))))
+        return get_scorer("rand_index")(self, X, y, sample_weight)
 
     def _map(self, function: Callable[..., Array], *columns: list[Any]) -> list[Array]:
         """Call a function on each image, and on anything else given for each."""

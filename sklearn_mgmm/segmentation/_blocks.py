@@ -10,13 +10,11 @@ from sklearn.utils import _safe_indexing
 
 from sklearn_mgmm._image._arrays import channels_last, paint
 from sklearn_mgmm._runtime import Array, blocks
-from sklearn_mgmm._sampling import patch_ranks
+from sklearn_mgmm._sampling import SAMPLE_SIZE, patch_ranks
 from sklearn_mgmm.features import ImageFeatures
 from sklearn_mgmm.features._block_reader import BlockReader
 from sklearn_mgmm.segmentation._tiles import Tiles, read_again
 
-# A model adapts to an image's exposure and shading on about this many pixels.
-_SAMPLE_PIXELS = 1 << 18
 _SAMPLES_PER_MERGE = 8
 
 # What every task of one image needs. The first step is then a BlockReader.
@@ -118,10 +116,10 @@ def _patch_ranks(
 
 
 def _lowest(ranks: Array) -> Array:
-    """Return the indices of about ``_SAMPLE_PIXELS`` of the lowest ranks (n,)."""
-    if len(ranks) <= _SAMPLE_PIXELS:
+    """Return the indices of about ``SAMPLE_SIZE`` of the lowest ranks (n,)."""
+    if len(ranks) <= SAMPLE_SIZE:
         return np.arange(len(ranks))
-    return np.flatnonzero(ranks <= np.partition(ranks, _SAMPLE_PIXELS)[_SAMPLE_PIXELS])
+    return np.flatnonzero(ranks <= np.partition(ranks, SAMPLE_SIZE)[SAMPLE_SIZE])
 
 
 def _sample_block(

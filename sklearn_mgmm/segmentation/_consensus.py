@@ -34,8 +34,8 @@ from sklearn_mgmm.segmentation._superpixels import (
 from sklearn_mgmm.segmentation._working import (
     WORKING_AREA,
     halved,
-    normalize,
     resize,
+    stretch_if_dull,
     working_copy,
 )
 
@@ -73,9 +73,6 @@ _WEIGHTS = CostWeights(
 _CUE_WEIGHTS = np.array([2.6, 0.4, 0.6, 1.8])
 # Levels are averaged as exp(level / _SOFTNESS): between their mean and their greatest.
 _SOFTNESS = 3.0
-# Another tree's level counts as at most this far above the first's. At half resolution
-# a sliver beside an edge may be matched across it, and get the level of that edge.
-_MOST_EXCESS = 7.0
 # The default cut is at _CUT_LEVEL plus a share of the last merges' average level.
 _CUT_LEVEL = 5.3
 _CUT_SHARE = 0.4
@@ -132,7 +129,7 @@ def _build_graphs(
     The first tree's superpixels are (H, W), and the others have half the resolution of
     the working copy. The arguments are as for ``build_hierarchy``.
     """
-    normalize(colors, valid)
+    stretch_if_dull(colors, valid)
     planes, seen = working_copy(colors, valid)
     measures = measure(planes)
     half_colors = halved(measures.colors)
@@ -225,7 +222,6 @@ def _merge_by_consensus(
 
     counterparts = [first.pairs, *(match[first.pairs] for match in matches)]
     levels = np.array(list(map(levels_between, graphs, counterparts)))
-    levels = np.minimum(levels, levels[0] + _MOST_EXCESS)
     consensus = np.nanmean(np.exp(levels / _SOFTNESS), axis=0)
     # As one more cue, the consensus adds its level to each cost, which is then halved.
     merges, sums = merge_superpixels(

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from sklearn_mgmm._image._filters import fill_invalid
@@ -22,11 +21,9 @@ from sklearn_mgmm.segmentation._working import WORKING_AREA
 _LEAST_SCALE = 3e-3
 # The conductance that ties a whole image to the labels whose seeds it resembles.
 _RESEMBLANCE = 25_000.0
-# Resemblance fades as a power of distance, beyond this many Lab units of appearance
-# and beyond this share of the image's side.
+# Resemblance fades as a power of distance, beyond this many Lab units of appearance.
 _BANDWIDTH = 7.0
 _TAIL = 3.0
-_REACH = 0.33
 # Resemblance below this ties a superpixel to no label.
 _LEAST_RESEMBLANCE = 0.003
 # This much leaks from every superpixel, since a mask may cut a part off every seed.
@@ -38,7 +35,6 @@ class WalkGraph(NamedTuple):
 
     links: sparse.csr_matrix  # (n_superpixels, n_superpixels), the conductances
     shares: Array  # (n_superpixels,), of the area
-    centers: Array  # (n_superpixels, 2), in sides of a square of the image's area
 
 
 def walk_graph(superpixels: Array, borders: Borders, scales: Array) -> WalkGraph:
@@ -46,18 +42,11 @@ def walk_graph(superpixels: Array, borders: Borders, scales: Array) -> WalkGraph
 
     ``scales`` has the shape (n_borders,).
     """
-    labels = superpixels.ravel() + 1
-    side = np.sqrt(superpixels.size)
-    sizes = np.bincount(labels)[1:]
-    sums = [np.bincount(labels, axis.ravel())[1:] for axis in np.indices(borders.shape)]
-    lengths = borders.lengths() * np.sqrt(WORKING_AREA) / side
+    sizes = np.bincount(superpixels.ravel() + 1)[1:]
+    lengths = borders.lengths() * np.sqrt(WORKING_AREA / superpixels.size)
     conductances = lengths / (_LEAST_SCALE + scales)
     links = sparse.csr_matrix((conductances, borders.pairs.T), (len(sizes),) * 2)
-    return WalkGraph(
-        links=links + links.T,
-        shares=sizes / sizes.sum(),
-        centers=(sums / sizes).T / side,
-    )
+    return WalkGraph(links=links + links.T, shares=sizes / sizes.sum())
 
 
 def spread_seeds(
@@ -92,7 +81,7 @@ def spread_seeds(
     degrees = graph.links @ np.ones((len(counts), 1))
     ties = (1 + degrees) * counts / usual_counts
     if appearances is not None:
-        resemblance = _resemblance(appearances, graph.centers, counts)
+        resemblance = _resemblance(appearances, counts)
         ties += _RESEMBLANCE * graph.shares[:, None] * resemblance
     winners = _walk(graph.links, ties)
 
@@ -105,9 +94,6 @@ def spread_seeds(
         winners[~held] = _walk(loose[:, ~held], ties)
 
     result = np.append(np.where(winners < 0, -1, names[winners]), -1)[superpixels]
-    for contested in np.flatnonzero(np.count_nonzero(counts, axis=1) > 1):
-        inside = superpixels == contested
-        result[inside] = _divide(np.argwhere(inside), seeds[inside])
     result.flat[marked] = names[labels]
     if (winners < 0).any():
         result = np.where(superpixels < 0, -1, fill_invalid(result, result >= 0))
@@ -139,25 +125,12 @@ def _joined_to_seeds(links: sparse.csr_matrix, winners: Array, counts: Array) ->
     return np.isin(regions, regions[counts[np.arange(len(counts)), winners] > 0])
 
 
-def _resemblance(appearances: Array, centers: Array, counts: Array) -> Array:
+def _resemblance(appearances: Array, counts: Array) -> Array:
     """Return each label's share of a heavy-tailed kernel density of its seeds.
 
     The counts of seeds and the result have the shape (n_superpixels, n_labels).
     """
     seeded = counts.any(axis=1)
-    unlike, far = (
-        1 + cdist(points, points[seeded], "sqeuclidean")
-        for points in (appearances / _BANDWIDTH, centers / _REACH)
-    )
-    densities = (unlike**-_TAIL / far) @ (counts[seeded] / counts.sum(axis=0))
+    unlike = 1 + cdist(appearances, appearances[seeded], "sqeuclidean") / _BANDWIDTH**2
+    densities = unlike**-_TAIL @ (counts[seeded] / counts.sum(axis=0))
     return densities / (densities.sum(axis=1, keepdims=True) + _LEAST_RESEMBLANCE)
-
-
-def _divide(points: Array, seeds: Array) -> Array:
-    """Share a superpixel among its seeds' labels, by distance over count.
-
-    ``points`` (n_pixels, 2) are its pixels. ``seeds`` and the result are (n_pixels,).
-    """
-    names, counts = np.unique(seeds[seeds >= 0], return_counts=True)
-    distances = [KDTree(points[seeds == name]).query(points)[0] for name in names]
-    return names[np.argmin(distances / counts[:, None], axis=0)]

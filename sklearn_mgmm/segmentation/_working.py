@@ -17,29 +17,15 @@ WORKING_AREA = 481 * 321
 _MAX_SMOOTH_ZOOM = 3.0
 # An icon is enlarged to this area in square blocks.
 _LEAST_AREA = 160 * 160
-# Scanners and codecs leave lines on the frame, within this share of the shorter side.
-_MARGIN = 0.015
 # The range of a dull photograph, in Lab units.
 _DULL_RANGE = 40.0
-# An outlier lies this share of the range beyond the bulk of the pixels.
-_OUTLIER_MARGIN = 0.25
 
 
-def normalize(colors: Array, valid: Array) -> None:
-    """Remove hot pixels from Lab (H, W, c), and stretch it if it is faint, in place."""
+def stretch_if_dull(colors: Array, valid: Array) -> None:
+    """Give Lab (H, W, c) the range of a dull photograph if it has less, in place."""
     rows = sample_pixels([(colors, valid)])
     lows, highs = np.array([bulk_range(column[:, None]) for column in rows.T]).T
     extent = (highs - lows).max()
-    margin = _OUTLIER_MARGIN * extent
-    outlying = np.zeros(valid.shape, bool)
-    for plane, low, high in zip(np.moveaxis(colors, -1, 0), lows, highs, strict=True):
-        outlying |= (plane < float(low - margin)) | (plane > float(high + margin))
-    # A median of 3 × 3 removes a lone pixel and keeps a small bright object.
-    points = np.argwhere(outlying & valid)
-    around = points[:, None] + np.argwhere(np.ones((3, 3))) - 1
-    window = tuple(around.clip(0, np.subtract(valid.shape, 1)).T)
-    known = np.where(valid[window][..., None], colors[window], np.nan)
-    colors[tuple(points.T)] = np.nanmedian(known, axis=0) if len(points) else 0
     if 0 < extent < _DULL_RANGE:
         colors -= lows.astype(colors.dtype)
         colors *= _DULL_RANGE / extent
@@ -51,7 +37,7 @@ def working_copy(colors: Array, valid: Array) -> tuple[Array, Array]:
     """Resample colours (H, W, c), which are 0 where invalid, to the working area.
 
     Return planes (c, h, w) and a mask (h, w). Invalid pixels take the nearest valid
-    colour, so that filters see no edge there. The margin mirrors the pixels inside it.
+    colour, so that filters see no edge there.
     """
     zoom = min(np.sqrt(WORKING_AREA / valid.size), _MAX_SMOOTH_ZOOM)
     method = Image.Resampling.HAMMING
@@ -59,16 +45,12 @@ def working_copy(colors: Array, valid: Array) -> tuple[Array, Array]:
         zoom = np.ceil(np.sqrt(_LEAST_AREA / valid.size))
         method = Image.Resampling.BOX
     shape = [max(round(zoom * length), 1) for length in valid.shape]
-    height, width = shape
 
     coverage = resize([valid], shape, method)[0]
     seen = coverage > 0
     planes = resize(np.moveaxis(colors, -1, 0), shape, method)
     planes /= np.where(seen, coverage, 1)
-    planes = np.moveaxis(fill_invalid(np.moveaxis(planes, 0, -1), seen), -1, 0)
-    margin = round(_MARGIN * min(shape))
-    inner = planes[:, margin : height - margin, margin : width - margin]
-    return np.pad(inner, [(0, 0), (margin, margin), (margin, margin)], "reflect"), seen
+    return np.moveaxis(fill_invalid(np.moveaxis(planes, 0, -1), seen), -1, 0), seen
 
 
 def resize(

@@ -13,7 +13,7 @@ from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.spatial._graph import Graph, build_graph
 from sklearn_mgmm.spatial._potts import reach
-from sklearn_mgmm.spatial._supervised import PROBABILITY_FLOOR, smooth
+from sklearn_mgmm.spatial._supervised import PROBABILITY_FLOOR, seeded_prior
 
 # With no edges to stop it, the smoothing is narrower than the spatial model's.
 _N_NEIGHBOURS = 6
@@ -73,7 +73,7 @@ class SmoothedClassifier(Versioned):
             graph = self._graph(rows)
             order = graph.lattice.rows
             own = np.ascontiguousarray(proba[order].T, np.float32)
-            prior = smooth(own, 0.0, graph, 1.0, self._radius, None)
+            prior = seeded_prior(own, 0.0, graph, 1.0, self._radius, None)
             proba[order] = (prior * (own + PROBABILITY_FLOOR)).T
         labels = proba.argmax(axis=1)
 

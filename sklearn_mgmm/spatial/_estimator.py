@@ -19,24 +19,28 @@ from sklearn_mgmm._migrations import (
     Versioned,
     spatial_from_format_1,
     spatial_from_format_2,
+    spatial_from_format_3,
 )
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._validation import check_table, check_weights
 from sklearn_mgmm.spatial import _input, _maps
+from sklearn_mgmm.spatial._draw import draw_rows
 from sklearn_mgmm.spatial._features import Projection
 from sklearn_mgmm.spatial._fit import (
     Fit,
+    Pixels,
     fit_map_em,
     fit_mean_field,
     fit_seeds,
     fit_table,
 )
 from sklearn_mgmm.spatial._graph import build_graph
-from sklearn_mgmm.spatial._inference import Model, Posterior
 from sklearn_mgmm.spatial._lookup import FittedPixels
 from sklearn_mgmm.spatial._map_em import EdgePrior
+from sklearn_mgmm.spatial._mixture import Mixture, Posterior
 from sklearn_mgmm.spatial._potts import reach
-from sklearn_mgmm.spatial._predict import Predictor, Rows
+from sklearn_mgmm.spatial._predict import Predictor
+from sklearn_mgmm.spatial._priors import PRIORS, SeededPrior
 from sklearn_mgmm.spatial._shading import MAX_DEGREE, USUAL_DEGREE, Shading
 from sklearn_mgmm.spatial._supervised import Marks
 
@@ -59,7 +63,7 @@ class StudentTSVGMM(DensityMixin, Versioned):
     n_components : int or "auto", default="auto"
         Number of classes, at most 256. ``"auto"`` takes the most that are distinct
         once the image is denoised. With seeds, it is the number of Gaussians that
-        their classes share, and ``"auto"`` gives each class three.
+        their classes share, at least one each, and ``"auto"`` gives each class three.
     algorithm : {"mean_field", "map_em"}, default="mean_field"
         ``"map_em"`` is the algorithm of Sfikas et al. as published, for comparison:
         MAP-EM on the proportions, from k-means. It has no shading, and refuses
@@ -78,8 +82,8 @@ class StudentTSVGMM(DensityMixin, Versioned):
         fits none with seeds. False or 0 takes the light to be even.
     smoothing : "auto" or float, default="auto"
         Radius of a pixel's neighbourhood, in pixels of the finest axis; the coupling
-        grows with it. ``"auto"`` chooses it from the size of the regions and the
-        grain of the noise. With 0 each pixel is labelled by itself.
+        grows with it. ``"auto"`` chooses it from the size of the regions.
+        With 0 each pixel is labelled by itself.
     spacing : array-like of shape (n_axes,), default=None
         The lengths of a voxel, in the order of the image's axes: (y, x) or (z, y, x).
         Only their ratios matter. It may be set anew to label another image.
@@ -89,7 +93,9 @@ class StudentTSVGMM(DensityMixin, Versioned):
     coords : "auto", list of int or str, or None, default="auto"
         The one to three columns that hold positions. ``"auto"`` takes those named x,
         y and z, or else the first two or three, and warns if they are no lattice.
-        Any per-column scaler may have been applied. None fits an ordinary mixture.
+        Any per-column scaler may have been applied. None fits an ordinary mixture,
+        and refuses seeds and the parameters from ``algorithm`` to ``prior``, apart from
+        ``covariance_type``.
     max_components : int, default=10
         The most classes that ``n_components="auto"`` tries.
     tol : float, default=1e-2
@@ -195,6 +201,7 @@ n_features_in - n_axes)
     }
     _from_format_1 = staticmethod(spatial_from_format_1)
     _from_format_2 = staticmethod(spatial_from_format_2)
+    _from_format_3 = staticmethod(spatial_from_format_3)
 
     def __init__(
         self,
@@ -253,29 +260,37 @@ n_features_in - n_axes)
             The fitted model.
         """
         self._validate_params()
-        self._check_algorithm(seeds)
+        self._refuse_what_is_ignored(seeds)
         table = self._read(X, reset=True)
         options = self._options()
         _input.check_size(len(table), options.n_components or options.max_components)
         names = getattr(self, "feature_names_in_", None)
         lattice = _input.choose_lattice(table, self.coords, names)
-        labels = None
-        marks = None
-        if seeds is not None:
-            labels, marks = _input.read_seeds(seeds, len(table), lattice)
         if lattice is None:
-            self._store(fit_table(table, options), None, None)
+            if seeds is not None:
+                raise ValueError("seeds needs pixel positions in X.")
+            self._store(fit_table(table, options), None)
+            self._store_no_pixels()
             return self
 
         spacing = _input.read_spacing(self.spacing, len(lattice.columns))
         graph = build_graph(lattice.cells, lattice, spacing)
+        labels = None
+        degree = options.degree
         if self.algorithm == "map_em":
-            fit = fit_map_em(table, graph, options)
-        elif marks is None:
-            fit = fit_mean_field(table, graph, options)
+            degree = 0
+            fit, pixels = fit_map_em(table, graph, options)
+        elif seeds is None:
+            fit, pixels = fit_mean_field(table, graph, options)
         else:
-            fit = fit_seeds(table, graph, marks, options)
-        self._store(fit, lattice, labels)
+            labels, marks = _input.read_seeds(seeds, lattice, options.n_components)
+            # Uneven light is fitted only on request: filters and strokes follow it.
+            degree = 0 if options.optional_shading else degree
+            fit, pixels = fit_seeds(
+                table, graph, marks, options._replace(degree=degree)
+            )
+        self._store(fit, labels)
+        self._store_pixels(pixels, lattice, degree)
         if not self.converged_:
             warnings.warn(
                 f"EM did not converge in {self.max_iter} iterations. "
@@ -358,9 +373,8 @@ n_features_in - n_axes)
         labels : ndarray of shape (n_samples,)
             The most probable class of each row.
         """
-        table = self._check_rows(X)
-        rows = self._predictor().prepare(table, scoring=False)
-        return self.classes_[self._posterior(rows).labels()]
+        posterior, _ = self._posterior(self._check_rows(X), scoring=False)
+        return self.classes_[posterior.labels()]
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the posterior of the classes, with proportions as in :meth:`predict`.
@@ -375,9 +389,8 @@ n_features_in - n_axes)
         proba : ndarray of shape (n_samples, n_classes)
             Probabilities of ``classes_``; each row adds up to 1.
         """
-        table = self._check_rows(X)
-        rows = self._predictor().prepare(table, scoring=False)
-        return self._posterior(rows).proba()
+        posterior, _ = self._posterior(self._check_rows(X), scoring=False)
+        return posterior.proba()
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-density of each row's features, given its position.
@@ -396,10 +409,10 @@ n_features_in - n_axes)
             In nats, and in the units of X.
         """
         table = self._check_rows(X)
-        predictor = self._predictor()
-        rows = predictor.prepare(table, scoring=True)
-        rest = predictor.model.projection.log_density_of_rest(predictor.features(table))
-        return self._posterior(rows).log_density() + rows.log_jacobians + rest
+        posterior, log_jacobians = self._posterior(table, scoring=True)
+        features = np.delete(table, self.coords_, axis=1)
+        rest = posterior.mixture.projection.log_density_of_rest(features)
+        return posterior.log_density() + log_jacobians + rest
 
     def score(
         self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
@@ -448,7 +461,15 @@ n_features_in - n_axes)
         seed = draw_seed(self.random_state if random_state is None else random_state)
         if len(self.coords_):
             self._lattice_with(0)  # It refuses an adapted model, which has no pixels.
-        X, drawn = self._predictor().draw(n_samples, np.random.default_rng(seed))
+        X = np.empty((n_samples, self.n_features_in_))
+        columns = _input.feature_columns(self.n_features_in_, self.coords_)
+        X[:, self.coords_], X[:, columns], drawn = draw_rows(
+            self._mixture(),
+            self._memory(),
+            [Shading(**field) for field in self._fields],
+            n_samples,
+            np.random.default_rng(seed),
+        )
         return X, self.component_labels_[drawn]
 
     def to_image(
@@ -545,17 +566,12 @@ n_features_in - n_axes)
         lattice = self._lattice_with(image)
         n = self.n_components_
         check_scalar(component, "component", Integral, min_val=-n, max_val=n - 1)
-        model = self._model()
+        projection, classes, _ = self._mixture()
         field = Shading(**self._fields[image])
-        levels = model.classes.means[component]
-        return _maps.paint_shading(
-            lattice, field, model.projection, levels, image, shape
-        )
+        levels = classes.means[component]
+        return _maps.paint_shading(lattice, field, projection, levels, image, shape)
 
-    def _check_algorithm(self, seeds: ArrayLike | None) -> None:
-        """Refuse what the published algorithm cannot honour."""
-        if self.algorithm != "map_em":
-            return
+    def _refuse_what_is_ignored(self, seeds: ArrayLike | None) -> None:
         is_set = {
             "shading": self.shading not in ("auto", 0),
             "smoothing": self.smoothing != "auto",
@@ -563,11 +579,20 @@ n_features_in - n_axes)
             "exposure": self.exposure != "fixed",
             "seeds": seeds is not None,
         }
-        refused = [name for name in is_set if is_set[name]]
+        if self.coords is None:
+            fit = "coords=None"
+            is_set["smoothing"] = self.smoothing not in ("auto", 0)
+            is_set["algorithm"] = self.algorithm != "mean_field"
+            is_set["prior"] = self.prior != "student"
+        elif self.algorithm == "map_em":
+            fit = 'algorithm="map_em"'
+        else:
+            return
+        refused = " or ".join(filter(is_set.get, is_set))
         if refused:
             raise ValueError(
-                f'algorithm="map_em" cannot honour {" or ".join(refused)}. Leave that '
-                'at its default, or use algorithm="mean_field".'
+                f"{fit} cannot honour {refused}. Leave that at its default, or drop "
+                f"{fit}."
             )
 
     def _options(self) -> _input.Options:
@@ -590,100 +615,96 @@ n_features_in - n_axes)
             tol=self.tol,
             max_iter=self.max_iter,
             verbose=bool(self.verbose),
-            seed=draw_seed(self.random_state),
+            random_state=self.random_state,
             n_jobs=self.n_jobs,
         )
 
-    def _store(self, fit: Fit, lattice: Lattice | None, labels: Array | None) -> None:
-        """Keep the result as named arrays and numbers, in the order of the rows."""
-        model = fit.model
-        restored = model.projection.restore(model.classes)
-        self.weights_, self.means_, self.covariances_ = restored
-        self.n_components_ = len(self.weights_)
+    def _store(self, fit: Fit, labels: Array | None) -> None:
+        """Keep what every fit has, as named arrays and numbers."""
+        projection, classes, owners = fit.posterior.mixture
+        self.weights_, self.means_, self.covariances_ = projection.restore(classes)
+        self.n_components_ = len(owners)
         self.covariance_type_ = fit.covariance_type
-        self.classes_ = model.label_indices if labels is None else labels
-        self.component_labels_ = self.classes_[model.label_indices]
-        self.smoothing_ = model.radius
-        self.reach_ = reach(model.radius)
-        self.beta_, self.nu_ = fit.prior
-        self.proportions_ = fit.proportions.T
-        self.labels_ = self.classes_[fit.labels]
+        self.classes_ = owners if labels is None else labels
+        self.component_labels_ = self.classes_[owners]
+        self.proportions_ = np.asarray(fit.posterior.proportions.T, np.float32)
+        self.labels_ = self.classes_[fit.posterior.labels()]
         self.objective_history_ = fit.history
         self.n_iter_ = fit.n_iter
         self.converged_ = fit.converged
+        self._classes = classes._asdict()
+        self._projection = projection._asdict()
 
-        self._classes = model.classes._asdict()
-        self._first_classes = model.first_classes._asdict()
-        self._projection = model.projection._asdict()
-        self._bounds = model.bounds
-        self._inference: dict[str, Any] = {
-            "algorithm": model.algorithm,
-            "student": model.student,
-            "radius": model.radius,
-            "edge_scale": model.edge_scale,
-            "degree": model.degree,
-            "optional_shading": model.optional_shading,
-            "tol": model.tol,
-            "max_iter": model.max_iter,
-            "owners": model.owners,
-            "discriminants": model.discriminants,
-        }
-        self._marks = [each._asdict() for each in fit.marks]
-        self._prints = fit.fingerprints
-        self._edge_weights = fit.u
-        self._store_shading(fit.fields)
-        if lattice is None:
-            self.coords_ = np.empty(0, np.intp)
-            self.n_images_ = 0
-            self._lattice = None
-            return
+    def _store_pixels(self, pixels: Pixels, lattice: Lattice, degree: int) -> None:
         self.coords_ = lattice.columns
         self.n_images_ = lattice.n_images
-        self._lattice = lattice._asdict()
-        # From the order of the cells to that of the rows, a map at a time. This also
-        # reorders ``proportions_``, which is a view of ``fit.proportions``.
-        for row in self.labels_, *fit.proportions:
+        self.smoothing_ = getattr(pixels.prior, "radius", 0.0)
+        self.reach_ = reach(self.smoothing_)
+        self.beta_, self.nu_ = pixels.edges
+        self._prior_name: str | None = type(pixels.prior).__name__
+        self._prior = pixels.prior._asdict()
+        self._lattice: dict[str, Any] | None = lattice._asdict()
+        self._marks = [each._asdict() for each in pixels.marks]
+        self._prints = pixels.fingerprints
+        self._edge_weights = None if pixels.u is None else pixels.u.astype(np.float16)
+        self._degree = degree
+        self._store_shading(pixels.fields)
+        # From the order of the cells to that of the rows, a map at a time.
+        for row in self.labels_, *self.proportions_.T:
             row[lattice.rows] = row.copy()
+
+    def _store_no_pixels(self) -> None:
+        self.coords_ = np.empty(0, np.intp)
+        self.n_images_ = self.reach_ = self.shading_ = self._degree = 0
+        self.smoothing_ = 0.0
+        self.beta_ = self.nu_ = np.empty((self.n_components_, 0))
+        self._prior_name = self._lattice = self._edge_weights = None
+        self._prior = {}
+        self._marks = []
+        self._fields: list[dict[str, Any]] = []
+        self._prints = np.empty(0, np.float32)
 
     def _store_shading(self, fields: list[Shading]) -> None:
         self._fields = [field._asdict() for field in fields]
         shaded = any(field.coefficients[..., 1:].any() for field in fields)
-        self.shading_ = self._inference["degree"] if shaded else 0
+        self.shading_ = self._degree if shaded else 0
 
-    def _model(self) -> Model:
-        return Model(
-            projection=Projection(**self._projection),
-            bounds=self._bounds,
-            classes=Gaussians(**self._classes),
-            first_classes=Gaussians(**self._first_classes),
-            **self._inference,
+    def _mixture(self) -> Mixture:
+        owners = np.searchsorted(self.classes_, self.component_labels_)
+        return Mixture(
+            Projection(**self._projection), Gaussians(**self._classes), owners
         )
+
+    def _memory(self) -> FittedPixels | None:
+        if self._lattice is None:
+            return None
+        return FittedPixels(Lattice(**self._lattice), self._prints, self.proportions_.T)
 
     def _predictor(self) -> Predictor:
         self._validate_params()  # exposure, spacing and n_jobs may be set after a fit
-        memory = None
-        if self._lattice is not None:
-            memory = FittedPixels(
-                lattice=Lattice(**self._lattice),
-                fingerprints=self._prints,
-                proportions=self.proportions_.T,
-            )
         return Predictor(
-            model=self._model(),
+            mixture=self._mixture(),
+            prior=PRIORS[self._prior_name](**self._prior),
             coords=self.coords_,
             fields=[Shading(**field) for field in self._fields],
             marks=[Marks(**each) for each in self._marks],
-            memory=memory,
+            memory=self._memory(),
             spacing=_input.read_spacing(self.spacing, len(self.coords_)),
-            refit_exposure=self.exposure == "each",
-            n_jobs=self.n_jobs,
+            options=self._options()._replace(degree=self._degree),
         )
 
-    def _posterior(self, rows: Rows) -> Posterior:
-        # A seeded model of format 2 kept its Gaussians' labels only here.
-        owners = np.searchsorted(self.classes_, self.component_labels_)
-        model = self._model()
-        return Posterior(model, rows.values, rows.proportions, self.n_jobs, owners)
+    def _posterior(self, X: Array, *, scoring: bool) -> tuple[Posterior, Array | float]:
+        """Return that of some rows, and the log-Jacobians (n_rows,) of their light."""
+        mixture = self._mixture()
+        if not len(self.coords_):
+            values = mixture.projection.apply(X)
+            weights = mixture.global_weights(len(X))
+            return Posterior(mixture, values, weights, self.n_jobs), 0.0
+        predictor = self._predictor()
+        values, proportions, log_jacobians = predictor.prepare(X, scoring=scoring)
+        is_seeded = isinstance(predictor.prior, SeededPrior)
+        posterior = Posterior(mixture, values, proportions, self.n_jobs, is_seeded)
+        return posterior, log_jacobians
 
     def _read(self, X: ArrayLike, *, reset: bool) -> Array:
         table = check_table(X, estimator=self)

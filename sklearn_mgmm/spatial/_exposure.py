@@ -3,26 +3,22 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist, pdist
+from scipy.spatial.distance import cdist
 from scipy.special import rel_entr
 
+from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._sampling import scattered_sample
+from sklearn_mgmm._sampling import PROBE_SIZE, scattered_sample
 
-# The grid of exposures that an image is tried at, on this many of its pixels.
+# The grid of exposures that an image is tried at.
 _GAINS = 1.15 ** np.arange(-15, 16)
 _N_SHIFTS = 31
-_N_PIXELS = 1024
 # An exposure costs the log of its residual, and has penalties for any change,
 # for each unit of it (in log-gain or standard deviations), and for each nat by which
 # the classes' shares depart from the fitted ones.
-_PENALTY_FOR_CHANGE = 0.2
+_PENALTY_FOR_CHANGE = 0.15
 _PENALTY_PER_UNIT = 0.1
 _PENALTY_PER_NAT = 0.25
-# No gain may bring two classes closer than this many standard deviations of the noise,
-# or they would share out the noise of one class between them.
-_LEAST_GAP = 2.5
-_N_REFINEMENTS = 3
 
 
 class Exposure(NamedTuple):
@@ -33,7 +29,7 @@ class Exposure(NamedTuple):
 
 
 def find_exposure(
-    values: Array, noise: float, means: Array, shares: Array, black: Array
+    values: Array, noise: float, classes: Gaussians, black: Array
 ) -> Exposure:
     """Search a grid, because no local step can undo a shift by a whole class.
 
@@ -43,18 +39,17 @@ def find_exposure(
         Denoised pixels, under even light.
     noise : float
         The standard deviation of the noise that was removed.
-    means : ndarray of shape (n_components, n_dimensions)
-        The means of the classes.
-    shares : ndarray of shape (n_components,)
-        Their shares of the fitted pixels.
+    classes : Gaussians
+        Their weights are their shares of the fitted pixels.
     black : ndarray of shape (n_dimensions,)
         The value that a gain alone leaves as it is.
     """
+    shares, means, _ = classes
     unchanged = Exposure(1.0, np.zeros_like(black))
     if not len(black):
         return unchanged
     by_first_value = np.argsort(values[0])
-    points = values.T[by_first_value[scattered_sample(values.shape[1], _N_PIXELS)]]
+    points = values.T[by_first_value[scattered_sample(values.shape[1], PROBE_SIZE)]]
     # The offset runs along the direction in which the classes differ most, and puts the
     # median pixel somewhere between the first class and the last.
     direction = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][0]
@@ -77,9 +72,7 @@ def find_exposure(
 
     best = unchanged
     (least_cost,) = misfits(1.0, unchanged.offset[None]) - _PENALTY_FOR_CHANGE
-    gaps = pdist(means)
-    least_gain = min(_LEAST_GAP * noise / gaps[gaps > 0].min(initial=np.inf), 0.99)
-    for gain in _GAINS[least_gain < _GAINS]:
+    for gain in _GAINS:
         dimming = (1 - gain) * black
         shifts = median - gain * places - dimming @ direction
         offsets = dimming + shifts[:, None] * direction
@@ -88,21 +81,4 @@ def find_exposure(
         if costs.min() < least_cost:
             least_cost = costs.min()
             best = Exposure(gain, offsets[costs.argmin()])
-    if best is not unchanged:
-        for _ in range(_N_REFINEMENTS):
-            best = _refine(best, values.T, means)
     return best
-
-
-def _refine(exposure: Exposure, points: Array, means: Array) -> Exposure:
-    """Regress the points on their nearest class. With one class, the gain stays.
-
-    ``points`` is (n_pixels, n_dimensions), and ``means`` (n_components, n_dimensions).
-    """
-    gain, offset = exposure
-    levels = means[cdist(points, gain * means + offset).argmin(axis=1)]
-    centred = levels - levels.mean(axis=0)
-    residuals = points - gain * levels - offset
-    gain += np.mean(centred * residuals) / (np.mean(centred**2) + 1e-3)
-    gain = np.clip(gain, _GAINS[0], _GAINS[-1])
-    return Exposure(gain, (points - gain * levels).mean(axis=0))

@@ -9,19 +9,17 @@ import numpy as np
 
 from sklearn_mgmm._gaussian._columns import column_extent, describe_columns
 from sklearn_mgmm._gaussian._moments import ROUNDING, Gaussians
-from sklearn_mgmm._gaussian._subspace import principal_axes
+from sklearn_mgmm._gaussian._subspace import MAX_BANDS, principal_axes
 from sklearn_mgmm._runtime import Array, blocks
 from sklearn_mgmm.spatial._graph import Graph
 
-# More bands than this are reduced to as many principal components.
-MAX_DIMENSIONS = 10
 # A narrow column counts as if it had this share of the widest one's spread. So the
 # chroma of a grey JPEG stays faint, and a column in other units still has a say.
 _LEAST_SPREAD = 0.2
 # Added to the shares of variance between and within classes, to bound their ratio.
 _LEAST_SHARE = 0.02
-# That ratio leaves out the tails, which may be specks.
-_TAIL = 0.005
+# The bulk of the values leaves out this share at each end, which may be specks.
+TAIL = 0.01
 # With this, 2% of flipped pixels are enough to make a whole step uncertain.
 _SPECKLE_FACTOR = 10.0
 # The least measurement variance, as a share of the column's variance.
@@ -138,9 +136,7 @@ def fit_projection(features: Array, survey: Array, graph: Graph) -> Projection:
     projection = standard._replace(
         scale=standard.scale / weights, noise=noise * weights**2
     )
-    if len(weights) > MAX_DIMENSIONS:
-        return reduce_bands(projection, own * weights[:, None], MAX_DIMENSIONS)
-    return projection
+    return reduce_bands(projection, features[survey])
 
 
 def _fisher_ratios(own: Array, around: Array) -> Array:
@@ -150,7 +146,7 @@ def _fisher_ratios(own: Array, around: Array) -> Array:
     their neighbours. The classes are cut on local means, so a column of mere noise has
     a low ratio.
     """
-    limits = np.quantile(own, [_TAIL, 1 - _TAIL], axis=1)[..., None]
+    limits = np.quantile(own, [TAIL, 1 - TAIL], axis=1)[..., None]
     own = own.clip(*limits)
     local = (own + around.clip(*limits).sum(axis=0)) / (1 + len(around))
     local = np.sort(local - local.mean(axis=1, keepdims=True), axis=1)
@@ -175,19 +171,22 @@ def _speckle(own: Array, around: Array, exists: Array) -> Array:
     return _SPECKLE_FACTOR * (excess**2 @ enclosed) / max(enclosed.sum(), 1)
 
 
-def reduce_bands(projection: Projection, values: Array, n_kept: int) -> Projection:
-    """Keep the leading principal components of some values, and whiten the rest.
+def reduce_bands(projection: Projection, features: Array) -> Projection:
+    """Of many bands, keep the leading principal components, and whiten the rest.
 
-    ``values`` (n_varying, n_pixels) are outputs of ``projection``, which must not yet
-    have a rotation.
+    ``features`` (n_pixels, n_features) is a sample. The projection must not yet have a
+    rotation.
     """
-    variances, axes = principal_axes(np.cov(values, bias=True))
+    if len(projection.noise) <= MAX_BANDS:
+        return projection
+    values = projection.apply(features)
+    variances, axes = principal_axes(values.T)
     noise = projection.noise @ axes**2
-    rest = slice(n_kept, None)
+    rest = slice(MAX_BANDS, None)
     axes[:, rest] /= np.sqrt(variances.clip(0) + noise)[rest]
     center = projection.center.copy()
     center[projection.columns] += values.mean(axis=1) * projection.scale
-    return projection._replace(center=center, rotation=axes, noise=noise[:n_kept])
+    return projection._replace(center=center, rotation=axes, noise=noise[:MAX_BANDS])
 
 
 def feature_extent(features: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The fit of each algorithm, stage by stage. Pixels are in order of cell."""
+"""The four fits, stage by stage. Pixels are in order of cell."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,10 +9,11 @@ from sklearn.cluster import KMeans
 
 from sklearn_mgmm._gaussian._density import weighted_statistics
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._sampling import scattered_sample
+from sklearn_mgmm._runtime import Array, draw_seed
+from sklearn_mgmm._sampling import SURVEY_SIZE, scattered_sample
 from sklearn_mgmm.spatial import _features, _seeds
 from sklearn_mgmm.spatial._classes import (
+    EMPTY,
     FLOOR,
     estimate_classes,
     log_density_maps,
@@ -20,51 +21,47 @@ from sklearn_mgmm.spatial._classes import (
 from sklearn_mgmm.spatial._features import Projection
 from sklearn_mgmm.spatial._graph import (
     EDGE_NU,
+    N_NEIGHBOURS,
     Graph,
     denoise,
     difference_scale,
     squared_differences,
 )
-from sklearn_mgmm.spatial._hot_pixels import replace_hot_pixels, usual_range
-from sklearn_mgmm.spatial._inference import Model, Posterior, fix_labels, infer
+from sklearn_mgmm.spatial._hot_pixels import fix_labels, replace_hot_pixels, usual_range
 from sklearn_mgmm.spatial._input import Options, feature_columns
-from sklearn_mgmm.spatial._learn import (
-    class_order,
-    learn,
-    pad_classes,
-    unsupervised_fields,
-)
+from sklearn_mgmm.spatial._learn import learn, sample_images
 from sklearn_mgmm.spatial._lookup import fingerprint
 from sklearn_mgmm.spatial._map_em import EdgePrior, map_em
+from sklearn_mgmm.spatial._mixture import Mixture, Posterior
+from sklearn_mgmm.spatial._priors import PottsPrior, Prior, PublishedPrior, SeededPrior
 from sklearn_mgmm.spatial._sample import draw_survey
 from sklearn_mgmm.spatial._shading import Shading, no_shading
-from sklearn_mgmm.spatial._supervised import N_NEIGHBOURS, Marks, mark_images
+from sklearn_mgmm.spatial._supervised import Marks
 from sklearn_mgmm.tree import MGMMTree
-
-# A table is standardised by this many of its rows.
-_TABLE_SURVEY_SIZE = 4096
-# With seeds, more features than this are reduced to as many principal components.
-_SEEDED_DIMENSIONS = 40
 
 
 class Fit(NamedTuple):
-    """A model, and what it makes of the fitted pixels."""
+    """A model, and what it makes of the fitted rows."""
 
-    model: Model
+    posterior: Posterior
     covariance_type: str
-    fields: list[Shading]  # one for each image
-    prior: EdgePrior
-    u: Array | None  # (n_axes, n_pixels), the weights of a Potts prior's edges
-    proportions: Array  # (n_components, n_pixels)
-    labels: Array  # (n_pixels,)
-    fingerprints: Array  # (n_pixels,)
     history: Array
     n_iter: int
     converged: bool
+
+
+class Pixels(NamedTuple):
+    """What a fit to images has besides."""
+
+    prior: Prior
+    edges: EdgePrior
+    fields: list[Shading]  # one for each image
+    fingerprints: Array  # (n_pixels,)
+    u: Array | None = None  # (n_axes, n_pixels), the weights of a Potts prior's edges
     marks: Sequence[Marks] = ()  # one for each image, if there were seeds
 
 
-def fit_mean_field(X: Array, graph: Graph, options: Options) -> Fit:
+def fit_mean_field(X: Array, graph: Graph, options: Options) -> tuple[Fit, Pixels]:
     """Fit the Potts mixture: learn on a sample, then infer every pixel.
 
     Parameters
@@ -87,28 +84,29 @@ def fit_mean_field(X: Array, graph: Graph, options: Options) -> Fit:
     fingerprints[hot] = fingerprint(projection.apply(hot_features))
     del features
 
-    learnt = learn(values, graph, projection, bounds, options)
-    model = learnt.model
-    _remove_fields(values, learnt.fields, graph)
-    proportions, u = infer(model, values, graph, options.n_jobs)
+    images = sample_images(values, graph, projection, options)
+    (classes, _, history, converged), radius = learn(images, projection.noise, options)
+    fields = [image.field for image in images]
+    scales = [image.sample.edge_scale / image.exposure.gain**2 for image in images]
+    del images, _
+
+    mixture = _numbered(projection, classes, options.n_components)
+    prior = PottsPrior(radius, np.mean(scales, axis=0), bounds)
+    _remove_fields(values, fields, graph)
+    proportions, u = prior.infer(mixture, values, graph, options.n_jobs)
     fix_labels(proportions, hot)
-    return Fit(
-        model=model,
-        covariance_type=options.covariance_type.replace("auto", "full"),
-        fields=learnt.fields,
-        prior=_edge_prior(model),
-        u=np.asarray(u, np.float16),
-        proportions=proportions,
-        labels=Posterior(model, values, proportions, options.n_jobs).labels(),
-        fingerprints=fingerprints,
-        history=learnt.history,
-        n_iter=len(learnt.history) - 1,
-        converged=learnt.converged,
+    posterior = Posterior(mixture, values, proportions, options.n_jobs)
+    covariance_type = options.covariance_type.replace("auto", "full")
+    return (
+        Fit(posterior, covariance_type, history, len(history) - 1, converged),
+        Pixels(prior, _shared_edges(prior, mixture), fields, fingerprints, u),
     )
 
 
-def fit_seeds(X: Array, graph: Graph, seeds: Array, options: Options) -> Fit:
-    """Learn the classes from the marked rows, then infer every pixel.
+def fit_seeds(
+    X: Array, graph: Graph, seeds: Array, options: Options
+) -> tuple[Fit, Pixels]:
+    """Learn a classifier from the marked rows, then smooth it over every pixel.
 
     Parameters
     ----------
@@ -118,104 +116,66 @@ def fit_seeds(X: Array, graph: Graph, seeds: Array, options: Options) -> Fit:
         The index of each row's label, or -1, in the order of the rows of X.
     """
     lattice = graph.lattice
+    n_jobs = options.n_jobs
     seeds = seeds[lattice.rows]
     features = _features_by_cell(X, graph)
     survey = draw_survey(graph)
-    projection = _seeded_projection(features, survey)
+    projection = _features.standardize(features, survey)
+    projection = _features.reduce_bands(projection, features[survey])
+    # The classes have a ridge, which does what the measurement variance would.
+    projection = projection._replace(noise=np.minimum(projection.noise, FLOOR))
     values = projection.apply(features)
     fingerprints = fingerprint(values)
     del features
 
-    # Uneven light is fitted only on request: filters and strokes follow it better.
-    if options.optional_shading:
-        options = options._replace(degree=0, optional_shading=False)
     fields = [no_shading(len(graph.spacing), len(values))] * lattice.n_images
     if options.degree or options.refit_exposure:
-        fields = unsupervised_fields(values, graph, projection, options)
+        fields = [i.field for i in sample_images(values, graph, projection, options)]
         _remove_fields(values, fields, graph)
 
+    covariance_type = options.covariance_type.replace("auto", "tied")
     classes, owners = _seeds.learn_classes(
-        values, seeds, graph, options.n_components, options.covariance_type
+        values, seeds, options.n_components, covariance_type
     )
+    mixture = Mixture(projection, classes, owners)
     axes = _seeds.discriminants(classes, values[:, survey])
-    guide = denoise(axes @ values, graph, options.n_jobs)
+    guide = denoise(axes @ values, graph, n_jobs)
+    edge_scale = difference_scale(squared_differences(guide, graph))
+    if not options.student:
+        edge_scale[:] = np.inf
     radius = options.radius
     if radius is None:
         radius = graph.radius_for(N_NEIGHBOURS)
-    model = _plain_model("mean_field", projection, classes, len(graph.spacing), options)
-    model = model._replace(
-        radius=radius, degree=options.degree, owners=owners, discriminants=axes
-    )
-    if options.student:
-        squares = squared_differences(guide, graph)
-        model = model._replace(edge_scale=difference_scale(squares))
+    prior = SeededPrior(radius, edge_scale, axes)
 
+    marks = []
+    nats = np.empty((seeds.max() + 1, len(seeds)), np.float32)
     positions = X[:, lattice.columns][lattice.rows]
-    marks, evidence = mark_images(positions, guide, seeds, graph, options.n_jobs)
-    proportions, u = infer(model, values, graph, options.n_jobs, evidence=evidence)
-    return Fit(
-        model=model,
-        covariance_type=options.covariance_type.replace("auto", "tied"),
-        fields=fields,
-        prior=_edge_prior(model),
-        u=np.asarray(u, np.float16),
-        proportions=proportions,
-        labels=Posterior(model, values, proportions, options.n_jobs).labels(),
-        fingerprints=fingerprints,
-        history=np.full(1, np.nan),
-        n_iter=0,
-        converged=True,
-        marks=marks,
+    for pixels in map(lattice.image, range(lattice.n_images)):
+        image = positions[pixels], guide[:, pixels]
+        marks.append(Marks.of(*image, seeds[pixels], graph))
+        nats[:, pixels] = marks[-1].log_prior(*image, len(nats), n_jobs)
+    proportions, u = prior.infer(mixture, values, graph, n_jobs, log_prior=nats)
+    posterior = Posterior(mixture, values, proportions, n_jobs, is_seeded=True)
+    return (
+        Fit(posterior, covariance_type, np.full(1, np.nan), n_iter=0, converged=True),
+        Pixels(prior, _shared_edges(prior, mixture), fields, fingerprints, u, marks),
     )
 
 
-def _seeded_projection(features: Array, survey: Array) -> Projection:
-    """Standardise features (n_pixels, n_features), and reduce them if they are many."""
-    projection = _features.standardize(features, survey)
-    if len(projection.noise) > _SEEDED_DIMENSIONS:
-        sample = projection.apply(features[survey])
-        projection = _features.reduce_bands(projection, sample, _SEEDED_DIMENSIONS)
-    # The classes have a ridge, which does what the measurement variance would.
-    return projection._replace(noise=np.minimum(projection.noise, FLOOR))
-
-
-def _remove_fields(values: Array, fields: list[Shading], graph: Graph) -> None:
-    """Remove each image's shading from values (n_dimensions, n_pixels), in place."""
-    for number, field in enumerate(fields):
-        if field.coefficients.any():
-            pixels = graph.lattice.image(number)
-            positions = graph.lattice.positions(graph.cells[pixels])
-            field.remove(values[:, pixels], positions)
-
-
-def _edge_prior(model: Model) -> EdgePrior:
-    """Describe the edges of a Potts prior, which all classes share."""
-    shape = (len(model.classes.weights), len(model.edge_scale))
-    return EdgePrior(
-        beta=np.broadcast_to(model.edge_scale, shape).copy(),
-        nu=np.full(shape, EDGE_NU if model.student else np.inf),
-    )
-
-
-def _features_by_cell(X: Array, graph: Graph) -> Array:
-    """Copy the columns that are not positions, (n_pixels, n_features), by cell."""
-    columns = feature_columns(X.shape[1], graph.lattice.columns)
-    return X.T[columns].take(graph.lattice.rows, axis=1).T
-
-
-def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
+def fit_map_em(X: Array, graph: Graph, options: Options) -> tuple[Fit, Pixels]:
     """Fit the model of Sfikas et al. as published: MAP-EM from k-means.
 
     The arguments are as for ``fit_mean_field``.
     """
     number = options.n_components
     if number is None:
-        counted = fit_mean_field(X, graph, options)
-        number = len(counted.proportions)
+        number = len(fit_mean_field(X, graph, options)[0].posterior.proportions)
     features = _features_by_cell(X, graph)
     survey = draw_survey(graph)
     projection = _features.standardize(features, survey)
     values = projection.apply(features)
+    fingerprints = fingerprint(values)
     covariance_type = options.covariance_type.replace("auto", "full")
 
     def estimate(z: Array) -> Gaussians:
@@ -223,13 +183,13 @@ def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
         return estimate_classes(statistics, projection.noise, covariance_type)
 
     labels = np.zeros(len(features), np.intp)
-    n_distinct = len(np.unique(fingerprint(values[:, survey])))
+    n_distinct = len(np.unique(fingerprints[survey]))
     if n_distinct > 1:
-        kmeans = KMeans(min(number, n_distinct), random_state=options.seed)
+        seed = draw_seed(options.random_state)
+        kmeans = KMeans(min(number, n_distinct), random_state=seed)
         labels = kmeans.fit(values.T[survey]).predict(values.T)
-    one_hot = np.eye(number, dtype=np.float32)[:, labels]
-    start = estimate(one_hot)
-    proportions, result = map_em(
+    start = estimate(np.eye(number, dtype=np.float32)[:, labels])
+    proportions, ((classes, edges), _, history, converged) = map_em(
         graph,
         start,
         partial(
@@ -242,32 +202,23 @@ def fit_map_em(X: Array, graph: Graph, options: Options) -> Fit:
         verbose=options.verbose,
         n_jobs=options.n_jobs,
     )
-    classes, prior = result.parameters
-    order = class_order(projection, classes)
-    classes = classes.take(order)
-    proportions = proportions[order]
-    n_axes = len(graph.spacing)
-    flat = no_shading(n_axes, len(values))
-    model = _plain_model("map_em", projection, classes, n_axes, options)
-    model = model._replace(first_classes=start.take(order))
-    return Fit(
-        model=model,
-        covariance_type=covariance_type,
-        fields=[flat] * graph.lattice.n_images,
-        prior=EdgePrior(prior.beta[order], prior.nu[order]),
-        u=None,
-        proportions=proportions,
-        labels=Posterior(model, values, proportions, options.n_jobs).labels(),
-        fingerprints=fingerprint(values),
-        history=result.history,
-        n_iter=len(result.history) - 1,
-        converged=result.converged,
+    order = _class_order(projection, classes)
+    mixture = _numbered(projection, classes, number)
+    posterior = Posterior(mixture, values, proportions[order], options.n_jobs)
+    prior = PublishedPrior(
+        start.take(order)._asdict(), options.student, options.tol, options.max_iter
+    )
+    edges = EdgePrior(edges.beta[order], edges.nu[order])
+    fields = [no_shading(len(graph.spacing), len(values))] * graph.lattice.n_images
+    return (
+        Fit(posterior, covariance_type, history, len(history) - 1, converged),
+        Pixels(prior, edges, fields, fingerprints),
     )
 
 
 def fit_table(X: Array, options: Options) -> Fit:
     """Fit an ordinary mixture, with the tree, to rows (n_rows, n_features)."""
-    projection = _features.standardize(X, scattered_sample(len(X), _TABLE_SURVEY_SIZE))
+    projection = _features.standardize(X, scattered_sample(len(X), SURVEY_SIZE))
     values = projection.apply(X)
     number = options.n_components
     if number is not None:
@@ -279,53 +230,56 @@ def fit_table(X: Array, options: Options) -> Fit:
         max_iter=options.max_iter,
         tol=options.tol,
         n_jobs=options.n_jobs,
-        random_state=options.seed,
+        random_state=draw_seed(options.random_state),
         verbose=options.verbose,
     ).fit(X)
     leaves = Gaussians(tree.weights_, tree.means_, tree.covariances_)
     center = projection.center[projection.columns]
     classes = leaves.standardize(projection.columns, center, projection.scale)
-    classes = classes.take(class_order(projection, classes))
-    classes = pad_classes(classes, options.n_components)
-    model = _plain_model("mean_field", projection, classes, 0, options)
-    n_classes = len(classes.weights)
-    proportions = np.broadcast_to(classes.weights[:, None], (n_classes, len(X)))
-    posterior = Posterior(model, values, proportions, options.n_jobs)
-    no_edges = np.empty((n_classes, 0))
-    return Fit(
-        model=model,
-        covariance_type=tree.covariance_type_,
-        fields=[],
-        prior=EdgePrior(no_edges, no_edges),
-        u=None,
-        proportions=proportions.astype(np.float32),
-        labels=posterior.labels(),
-        fingerprints=np.empty(0, np.float32),
-        history=posterior.log_density().mean(keepdims=True),
-        n_iter=tree.n_iter_,
-        converged=tree.converged_,
-    )
+    mixture = _numbered(projection, classes, options.n_components)
+    proportions = mixture.global_weights(len(X))
+    posterior = Posterior(mixture, values, proportions, options.n_jobs)
+    history = posterior.log_density().mean(keepdims=True)
+    return Fit(posterior, tree.covariance_type_, history, tree.n_iter_, tree.converged_)
 
 
-def _plain_model(
-    algorithm: str,
-    projection: Projection,
-    classes: Gaussians,
-    n_axes: int,
-    options: Options,
-) -> Model:
-    """Describe classes that come with no hot pixels, shading or Potts prior."""
-    return Model(
-        algorithm=algorithm,
-        projection=projection,
-        bounds=np.outer([-np.inf, np.inf], np.ones(len(projection.center))),
-        classes=classes,
-        first_classes=classes,
-        student=options.student,
-        radius=0.0,
-        edge_scale=np.full(n_axes, np.inf),
-        degree=0,
-        optional_shading=False,
-        tol=options.tol,
-        max_iter=options.max_iter,
-    )
+def _numbered(
+    projection: Projection, classes: Gaussians, n_components: int | None
+) -> Mixture:
+    """Put the classes in order. If there are too few, add empty copies of the last."""
+    order = _class_order(projection, classes)
+    numbers = np.arange(n_components or len(order))
+    classes = classes.take(order.take(numbers, mode="clip"))
+    classes.weights[len(order) :] = EMPTY**2
+    return Mixture(projection, classes, owners=numbers)
+
+
+def _class_order(projection: Projection, classes: Gaussians) -> Array:
+    """Return the order (n_components,) of the classes by their first varying feature.
+
+    Numbered so, labels mean the same from fit to fit.
+    """
+    # The slice is empty, and the sum 0, if every feature is constant.
+    first = projection.inverse[: len(projection.noise), projection.columns[:1]]
+    return np.argsort((classes.means @ first).sum(axis=1), kind="stable")
+
+
+def _shared_edges(prior: PottsPrior | SeededPrior, mixture: Mixture) -> EdgePrior:
+    """Describe the edges of a Potts prior, which all classes share."""
+    beta = np.tile(prior.edge_scale, (len(mixture.owners), 1))
+    return EdgePrior(beta, np.where(np.isfinite(beta), EDGE_NU, np.inf))
+
+
+def _remove_fields(values: Array, fields: list[Shading], graph: Graph) -> None:
+    """Remove each image's shading from values (n_dimensions, n_pixels), in place."""
+    for number, field in enumerate(fields):
+        if field.coefficients.any():
+            pixels = graph.lattice.image(number)
+            positions = graph.lattice.positions(graph.cells[pixels])
+            field.remove(values[:, pixels], positions)
+
+
+def _features_by_cell(X: Array, graph: Graph) -> Array:
+    """Copy the columns that are not positions, (n_pixels, n_features), by cell."""
+    columns = feature_columns(X.shape[1], graph.lattice.columns)
+    return X.T[columns].take(graph.lattice.rows, axis=1).T

@@ -11,16 +11,18 @@ from scipy.optimize import brentq
 
 from sklearn_mgmm._grid import Lattice, cell_coordinates
 from sklearn_mgmm._runtime import Array, kernel, readonly, thread_count, thread_map
+from sklearn_mgmm.spatial._boxes import RESOLUTION
 
 # Degrees of freedom of the Student-t distribution of differences across edges, and the
 # radius in pixels of the blur that they are measured on. Chosen on noisy phantoms with
 # and without thin lines.
 EDGE_NU = 4.0
 GUIDE_RADIUS = 1.0
+# A blur that removes noise averages about this many pixels of a flat region.
+N_NEIGHBOURS = 17
 # The scale of the differences leaves out the largest tenth, which may be borders. Of a
 # Gaussian's variance, the rest keep this share.
 _TRIMMED_VARIANCE = 0.623
-_FLAT = 1e-10  # a δ² that is mere rounding, as a share of the image's variance
 # Keeps decaying sums above the subnormal numbers, which are slow.
 _TINY = np.float32(1e-20)
 _STEEPEST_DECAY = 30.0
@@ -232,10 +234,10 @@ def difference_scale(squares: Array) -> Array:
 
     ``squares`` (n_axes, n_pixels) holds δ².
     """
-    scales = np.full(len(squares), _FLAT)
+    scales = np.full(len(squares), RESOLUTION)
     for d, values in enumerate(squares):
         # Padding and clipped areas have no noise to measure.
-        values = values[values > _FLAT]
+        values = values[values > RESOLUTION]
         n_kept = (len(values) + 1) * 9 // 10
         if n_kept:
             values.partition(n_kept - 1)

@@ -59,6 +59,16 @@ def replace_hot_pixels(
     return all_hot, originals
 
 
+def fix_labels(proportions: Array, pixels: Array) -> None:
+    """Give hot pixels their neighbours' class for certain, whatever their values.
+
+    ``proportions`` (n_components, n_pixels) is changed in place, at the indices
+    ``pixels``.
+    """
+    best = proportions[:, pixels].argmax(axis=0)
+    proportions[:, pixels] = np.arange(len(proportions))[:, None] == best
+
+
 def _surround(pixels: Array, graph: Graph) -> tuple[Array, Array]:
     """Return the box of 3 pixels a side around each of ``pixels`` (n,), and a mask.
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from sklearn_mgmm._grid import Lattice, NotALatticeError, find_lattice, read_lattice
 from sklearn_mgmm._image._seeds import check_seeds, number_seeds
-from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._runtime import Array, RandomState
 from sklearn_mgmm._validation import check_spacing, column_indices, warn_user
 
 # A fit holds three float32 numbers for each pixel and class: 6 GiB at this limit.
@@ -29,7 +29,7 @@ class Options(NamedTuple):
     tol: float
     max_iter: int
     verbose: bool
-    seed: int
+    random_state: RandomState
     n_jobs: int | None
 
 
@@ -77,7 +77,7 @@ def choose_lattice(
 
 def read_spacing(spacing: ArrayLike | None, n_axes: int) -> Array:
     """Return the length of a step (n_axes,), x first, with the shortest as 1."""
-    if spacing is None or not n_axes:
+    if spacing is None:
         return np.ones(n_axes)
     lengths = np.asarray(spacing, dtype=np.float64)
     if lengths.shape == (3,) and n_axes == 2:  # A volume of one slice reads as 2-D.
@@ -86,11 +86,10 @@ def read_spacing(spacing: ArrayLike | None, n_axes: int) -> Array:
 
 
 def read_seeds(
-    seeds: ArrayLike, n_rows: int, lattice: Lattice | None
+    seeds: ArrayLike, lattice: Lattice, n_components: int | None
 ) -> tuple[Array, Array]:
     """Return the labels (n_labels,), and each row's index (n_rows,) in them or -1."""
-    if lattice is None:
-        raise ValueError("seeds needs pixel positions in X.")
+    n_rows = len(lattice.rows)
     marks: Array = np.ma.asarray(seeds)
     box = tuple(int(along[-1]) + 1 for along in lattice.steps[::-1])
     if marks.size != n_rows or marks.shape not in ((n_rows,), box):
@@ -99,8 +98,10 @@ def read_seeds(
             f"{box}. For a masked image, pass seeds[mask]."
         )
     labels, indices = number_seeds(check_seeds(marks.ravel(), np.ones(n_rows, bool)))
-    if len(labels) > MAX_CLASSES:
+    limit = n_components or MAX_CLASSES
+    if len(labels) > limit:
         raise ValueError(
-            f"seeds marks {len(labels)} classes; the limit is {MAX_CLASSES}."
+            f"seeds marks {len(labels)} classes, and each needs a Gaussian, but "
+            f"n_components allows {limit}."
         )
     return labels, indices

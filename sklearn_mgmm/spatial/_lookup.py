@@ -6,12 +6,10 @@ import numpy as np
 
 from sklearn_mgmm._grid import Lattice
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._sampling import scattered_sample
+from sklearn_mgmm._sampling import PROBE_SIZE, scattered_sample
 
 # Fingerprints this close are of the same values, give or take a cast to float32.
 _SAME = 1e-4
-# This many rows rule out most of the fitted images, before all rows are compared.
-_PROBE_SIZE = 64
 
 
 def fingerprint(values: Array) -> Array:
@@ -49,7 +47,8 @@ class FittedPixels(NamedTuple):
         Of several, it is the one with most pixels in common, or else ``guess``.
         """
         images = np.arange(self.lattice.n_images)
-        probe = scattered_sample(len(cells), _PROBE_SIZE)
+        # A few rows rule out most of the fitted images, before all rows are compared.
+        probe = scattered_sample(len(cells), PROBE_SIZE)
         places, same = self.compare(cells[probe], fingerprints[probe], images[:, None])
         order = np.lexsort([images != guess, -same.sum(axis=1)])
         probe_agrees = (same == (places >= 0)).all(axis=1)

@@ -12,10 +12,11 @@ from scipy.special import digamma, gammaln
 
 from sklearn_mgmm._gaussian._density import softmax
 from sklearn_mgmm._gaussian._em import EMResult, run_em
+from sklearn_mgmm._gaussian._mean_field import over_pixels
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.spatial import _map_em_kernels as _kernels
-from sklearn_mgmm.spatial._classes import FLOOR, over_pixels
+from sklearn_mgmm.spatial._classes import FLOOR
 from sklearn_mgmm.spatial._graph import Graph
 
 # Flat proportions would send β and ν to 0 and the objective to infinity.

@@ -6,27 +6,22 @@ pixel's neighbourhood. One number, the radius of that neighbourhood, sets both.
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._density import softmax
+from sklearn_mgmm._gaussian._mean_field import mean_field
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.spatial._classes import FLOOR, over_pixels
-from sklearn_mgmm.spatial._graph import GUIDE_RADIUS, Blur, Graph, squared_differences
+from sklearn_mgmm.spatial._graph import GUIDE_RADIUS, N_NEIGHBOURS, Blur, Graph
 
 # If labels are drawn afresh at a rate q a pixel, the radius is RADIUS_PER_RUN / q and
 # the coupling is _COUPLING · ln(1 / q). Chosen on phantoms and a brain volume.
 RADIUS_PER_RUN = 0.16
 _COUPLING = 4.5
-# Under white noise, a neighbourhood holds at most this many pixels.
-_MOST_NEIGHBOURS = 17
 # The first labels are denoised, so they make only this share of the true changes.
 _SEEN_CHANGES = 0.55
-# Noise with grain averages out slowly, so the radius grows by this times the fourth
-# power of its correlation.
-_GRAIN_FACTOR = 2.5
 # This weight of imaginary neighbours keeps an isolated pixel near the global weights.
 _PSEUDO_COUNT = 0.1
 # When log-densities are pooled, no pixel lowers that of a class by more than this.
 _POOLED_NATS = 4.6
-_SWEEPS = 3
+# The updates that settle an image, once its classes are fixed.
+N_SWEEPS = 3
 # An update keeps this share of the old responsibilities. All pixels move at once, so
 # with none, two neighbours could swap classes for ever.
 _DAMPING = 0.25
@@ -57,85 +52,58 @@ class Potts:
     ) -> None:
         radius = max(radius, RADIUS_PER_RUN)
         self._rate = RADIUS_PER_RUN / radius
-        self._n_jobs = n_jobs
+        self._coupling = float(-_COUPLING * np.log(self._rate))
         self._blur = Blur(graph, radius, u, n_jobs)
-        coupling = np.float32(-_COUPLING * np.log(self._rate))
-        self._factor = coupling / (self._blur.total + np.float32(_PSEUDO_COUNT))
+        self._per_neighbour = 1 / (self._blur.total + np.float32(_PSEUDO_COUNT))
+        self._n_jobs = n_jobs
 
     def start(self, log_densities: Array) -> Array:
         """Return first responsibilities, from pooled log-densities.
 
         In heavy noise, those of single pixels would lead to the wrong classes.
         """
-        z = log_densities - log_densities.max(axis=0)
-        np.maximum(z, -_POOLED_NATS, out=z)
-        # Only differences between classes matter, so the last needs no blur.
-        z[:-1] -= z[-1]
-        z[-1] = 0
-        self._blur.others(z[:-1], z[:-1])
+        votes = log_densities - log_densities.max(axis=0)
+        np.maximum(votes, -_POOLED_NATS, out=votes)
+        # Only differences between classes matter, so these can add up to 1 as well.
+        votes -= votes.mean(axis=0) - 1 / len(votes)
+        return self.update(votes, log_densities, weights=1.0, damping=0)
 
-        def run(task: slice) -> None:
-            logits = z[:, task] * self._factor[task] + log_densities[:, task]
-            softmax(logits)
-            z[:, task] = logits
+    def update(
+        self,
+        z: Array,
+        log_densities: Array | float,
+        weights: Array | float,
+        n_steps: int = 1,
+        *,
+        damping: float = _DAMPING,
+        energies: Array | None = None,
+    ) -> Array:
+        """Update ``z`` in place and return it. The rest is as for ``mean_field``."""
+        # The global weights count as often as labels are drawn afresh.
+        log_prior = self._rate * np.log(weights).reshape(-1, 1)
+        return mean_field(
+            log_densities,
+            self._average,
+            self._coupling,
+            log_prior,
+            n_steps,
+            start=z,
+            damping=damping,
+            energies=energies,
+            n_jobs=self._n_jobs,
+        )
 
-        over_pixels(run, z.shape, self._n_jobs)
-        return z
-
-    def update(self, z: Array, log_densities: Array, weights: Array) -> Array:
-        """Update ``z`` in place; return the negative free energies (n_pixels,)."""
-        sums = self._neighbours(z, np.empty_like(z))
-        energies = np.empty(z.shape[1], np.float32)
-        bias = self._bias(weights)
-
-        def run(task: slice) -> None:
-            logits = sums[:, task] * self._factor[task]
-            # Halved, as each pair of neighbours is seen from both sides.
-            pairs = np.einsum("kn,kn->n", logits, z[:, task]) / 2
-            logits += log_densities[:, task]
-            logits += bias
-            energies[task] = softmax(logits) - pairs
-            logits *= np.float32(1 - _DAMPING)
-            z[:, task] *= np.float32(_DAMPING)
-            z[:, task] += logits
-
-        over_pixels(run, z.shape, self._n_jobs)
-        return energies
-
-    def proportions(self, log_densities: Array, weights: Array) -> Array:
-        """Return the prior probabilities, once the mean field has settled."""
-        z = self.start(log_densities)
-        for _ in range(_SWEEPS):
-            self.update(z, log_densities, weights)
-        self._neighbours(z, z)
-
-        def run(task: slice) -> None:
-            logits = z[:, task] * self._factor[task] + self._bias(weights)
-            softmax(logits)
-            z[:, task] = np.maximum(logits, FLOOR)
-
-        over_pixels(run, z.shape, self._n_jobs)
-        return z
-
-    def _neighbours(self, z: Array, out: Array) -> Array:
-        """Sum ``z`` over each neighbourhood. The last class has what the rest leave."""
-        self._blur.others(z[:-1], out[:-1])
-        np.subtract(self._blur.total, out[:-1].sum(axis=0), out=out[-1])
-        return out
-
-    def _bias(self, weights: Array) -> Array:
-        """Return the logits (n_components, 1) that the global weights add.
-
-        They count in proportion to the rate at which labels are drawn afresh.
-        """
-        return (self._rate * np.log(weights)).astype(np.float32)[:, None]
+    def _average(self, z: Array) -> Array:
+        """Average ``z`` over the neighbours. The last class has what the rest leave."""
+        sums = np.empty_like(z)
+        self._blur.others(z[:-1], sums[:-1])
+        np.subtract(self._blur.total, sums[:-1].sum(axis=0), out=sums[-1])
+        sums *= self._per_neighbour
+        return sums
 
 
-def estimate_radius(labels: Array, residuals: Array, graph: Graph) -> float:
-    """Choose the radius from how often the label changes between neighbours.
-
-    ``residuals`` (n_dimensions, n_pixels) are the values less their classes' means.
-    """
+def estimate_radius(labels: Array, graph: Graph) -> float:
+    """Choose the radius from how often the labels (n_pixels,) change along edges."""
     changes = 0.0
     length = 0.0
     for previous, gaps, step in zip(
@@ -148,24 +116,7 @@ def estimate_radius(labels: Array, residuals: Array, graph: Graph) -> float:
     by_chance = length * (1 - shares @ shares)
     changes /= _SEEN_CHANGES
     radius = RADIUS_PER_RUN * by_chance / changes if changes else np.inf
-    widening = 1 + _GRAIN_FACTOR * _grain(labels, residuals, graph) ** 4
-    return float(min(radius, graph.radius_for(_MOST_NEIGHBOURS)) * widening)
-
-
-def _grain(labels: Array, residuals: Array, graph: Graph) -> float:
-    """Return the correlation of the residuals of neighbours within regions.
-
-    ``labels`` has the shape (n_pixels,), and ``residuals`` (n_dimensions, n_pixels).
-    """
-    norms = np.einsum("dn,dn->n", residuals, residuals)
-    squares = squared_differences(residuals, graph)
-    apart = 0.0
-    total = 0.0
-    for d, previous in enumerate(graph.neighbours[::2]):
-        inside = (labels == labels.take(previous)) & (graph.gaps[2 * d] > 0)
-        apart += np.sum(squares[d] * inside)
-        total += np.sum((norms + norms.take(previous)) * inside)
-    return max(1 - apart / total, 0.0) if total else 0.0
+    return float(min(radius, graph.radius_for(N_NEIGHBOURS)))
 
 
 def reach(radius: float) -> int:

@@ -8,38 +8,23 @@ from sklearn_mgmm._gaussian._density import whiten
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._grid import Lattice, NotALatticeError, read_lattice
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm._sampling import scattered_sample
+from sklearn_mgmm._sampling import PROBE_SIZE, SAMPLE_SIZE, scattered_sample
 from sklearn_mgmm._validation import warn_user
-from sklearn_mgmm.spatial._classes import (
-    FLOOR,
-    sum_by_owner,
-)
-from sklearn_mgmm.spatial._exposure import Exposure, find_exposure
-from sklearn_mgmm.spatial._graph import (
-    Graph,
-    build_graph,
-    denoise,
-)
-from sklearn_mgmm.spatial._hot_pixels import replace_hot_pixels
-from sklearn_mgmm.spatial._inference import Model, fix_labels, infer
-from sklearn_mgmm.spatial._input import feature_columns
+from sklearn_mgmm.spatial._classes import FLOOR, sum_by_owner
+from sklearn_mgmm.spatial._em import LitSample, mean_field_em
+from sklearn_mgmm.spatial._graph import Graph, build_graph, denoise
+from sklearn_mgmm.spatial._hot_pixels import fix_labels, replace_hot_pixels
+from sklearn_mgmm.spatial._input import Options, feature_columns
 from sklearn_mgmm.spatial._lookup import FittedPixels, fingerprint
-from sklearn_mgmm.spatial._mean_field import Image, State, mean_field_em, remove_field
-from sklearn_mgmm.spatial._sample import SAMPLE_SIZE, draw_sample
-from sklearn_mgmm.spatial._shading import (
-    Shading,
-    denoised_survey,
-    flat_shading,
-    no_shading,
-    shading_from_pairs,
-)
+from sklearn_mgmm.spatial._mixture import Mixture
+from sklearn_mgmm.spatial._priors import PottsPrior, Prior, PublishedPrior, SeededPrior
+from sklearn_mgmm.spatial._shading import Shading, no_shading
 from sklearn_mgmm.spatial._supervised import Marks
 
 # An image is far from the classes if half its pixels are this many standard deviations
 # from all of them. A class counts as at least a tenth as wide as the fitted image.
 _FAR = 4.0
 _LEAST_VARIANCE = 0.01
-_N_PROBED = 1024
 
 
 class Rows(NamedTuple):
@@ -59,14 +44,14 @@ class Rows(NamedTuple):
 class Predictor(NamedTuple):
     """A model with its fitted images. If adapted, it has one field and no memory."""
 
-    model: Model
+    mixture: Mixture
+    prior: Prior
     coords: Array
     fields: list[Shading]
     marks: list[Marks]
     memory: FittedPixels | None
     spacing: Array
-    refit_exposure: bool
-    n_jobs: int | None
+    options: Options
 
     def features(self, X: Array) -> Array:
         """Return a copy (n_rows, n_features) of the columns that are not positions."""
@@ -78,11 +63,6 @@ class Predictor(NamedTuple):
         For ``scoring``, the proportions of a row that was not fitted ignore its value.
         """
         values = self._values(X)
-        weights = self.model.classes.weights
-        proportions = np.broadcast_to(weights[:, None], (len(weights), len(X)))
-        out = Rows(values, proportions, log_jacobians=np.zeros(len(X)))
-        if not len(self.coords):
-            return out
         try:
             lattice = read_lattice(X, self.coords)
         except NotALatticeError as reason:
@@ -93,8 +73,8 @@ class Predictor(NamedTuple):
                 f"X is not part of a fitted image, and not another image: {reason}. "
                 "Its rows get the global weights, as in an ordinary mixture."
             )
-            return out
-        out = out._replace(proportions=np.empty(proportions.shape, np.float32))
+            return Rows(values, self.mixture.global_weights(len(X)), np.zeros(len(X)))
+        out = self._blank(values)
         for number in range(lattice.n_images):
             stretch = lattice.image(number)
             rows = lattice.rows[stretch]
@@ -111,115 +91,101 @@ class Predictor(NamedTuple):
         lattice = read_lattice(X, self.coords)
         if lattice.n_images > 1:
             raise NotALatticeError("positions repeat")
-        probe = X[scattered_sample(len(X), _N_PROBED)]
+        probe = X[scattered_sample(len(X), PROBE_SIZE)]
         if self._recognise(probe, self._values(probe), 0) is not None:
             recognised = self._recognise(X, self._values(X), 0)
             if recognised is not None:
                 image, _ = recognised
                 return self.fields[image], self.marks[image : image + 1]
-        if not (self.model.degree or self.refit_exposure):
+        if not (self.options.degree or self.options.refit_exposure):
             return self._flat_field(self._values(probe)), []
         graph = build_graph(lattice.cells, lattice, self.spacing)
         values, _ = self._clean(X[lattice.rows], graph)
         return self._fit_field(values, graph), []
 
-    @property
-    def _is_adapted(self) -> bool:
-        return self.memory is None
+    def _blank(self, values: Array) -> Rows:
+        """Make room for the results of some values (n_dimensions, n_rows)."""
+        shape = (len(self.mixture.owners), values.shape[1])
+        return Rows(values, np.empty(shape, np.float32), np.empty(shape[1]))
 
     def _values(self, X: Array) -> Array:
         """Turn rows (n_rows, n_columns) into values (n_dimensions, n_rows)."""
-        return self.model.projection.apply(self.features(X))
+        return self.mixture.projection.apply(self.features(X))
 
     def _flat_field(self, values: Array) -> Shading:
         """Take an image as it is, but warn if it is far from the classes."""
-        _warn_if_far(values, self.model.classes)
+        _warn_if_far(values, self.mixture.classes)
         return no_shading(len(self.coords), len(values))
 
     def _clean(self, X: Array, graph: Graph) -> tuple[Array, Array]:
         """Return repaired values (n_dimensions, n_rows), and hot pixels (n_hot,)."""
         features = self.features(X)
-        hot, _ = replace_hot_pixels(features, self.model.bounds, graph)
-        return self.model.projection.apply(features), hot
+        hot = np.empty(0, np.intp)
+        if isinstance(self.prior, PottsPrior):
+            hot, _ = replace_hot_pixels(features, self.prior.bounds, graph)
+        return self.mixture.projection.apply(features), hot
 
     def _fit_field(self, values: Array, graph: Graph) -> Shading:
         """Fit the shading of one image, and its exposure if that may differ.
 
         ``values`` has the shape (n_dimensions, n_pixels).
         """
-        model = self.model
-        if not (model.degree or self.refit_exposure):
+        options = self.options
+        if not (options.degree or options.refit_exposure):
             return self._flat_field(values)
-        sample = draw_sample(
-            values, graph, SAMPLE_SIZE, student=model.student, n_jobs=self.n_jobs
-        )
-        field = shading_from_pairs(flat_shading(sample, model.degree), sample)
-        even = denoised_survey(sample, field)
-        exposure = Exposure(1.0, np.zeros(len(values)))
-        if self.refit_exposure:
-            weights, means, _ = model.classes
-            exposure = find_exposure(
-                even, sample.noise_std, means, weights, model.projection.black
-            )
+        projection, classes, _ = self.mixture
+        image = LitSample(values, graph, SAMPLE_SIZE, options)
+        if options.refit_exposure:
+            image.expose(classes, projection.black)
         else:
-            _warn_if_far(even, model.classes)
-        field = field.with_exposure(*exposure)
-        if not model.degree:
-            return field
-        sample = sample.for_em()
-        result = mean_field_em(
-            [Image(sample=sample, exposure=exposure, weights=sample.interior)],
-            State(model.classes, [remove_field(sample, field)]),
-            estimate=None,
-            noise=model.projection.noise,
-            radius=model.radius,
-            optional_shading=model.optional_shading,
-            tol=model.tol,
-            max_iter=model.max_iter,
-            n_jobs=self.n_jobs,
-        )
-        return result.parameters.images[0].field
+            _warn_if_far(image.denoised_survey(), classes)
+        if options.degree:
+            assert not isinstance(self.prior, PublishedPrior)
+            radius = self.prior.radius
+            mean_field_em(
+                [image], classes, projection.noise, radius, options, learn_classes=False
+            )
+        return image.field
 
     def _new_image(self, X: Array, graph: Graph, scoring: bool) -> Rows:
         """Infer an image by itself. Its rows are in order of cell."""
         clean, hot = self._clean(X, graph)
         if scoring:
             return self._cross_validated(X, clean, graph)
-        field = self.fields[0] if self._is_adapted else self._fit_field(clean, graph)
+        n_jobs = self.options.n_jobs
+        field = self._fit_field(clean, graph) if self.memory else self.fields[0]
         log_jacobians = field.remove(clean, X[:, self.coords])
-        evidence = None
-        if self._is_adapted:
-            evidence = self._evidence_of_marks(X, clean, graph)
-        proportions, _ = infer(self.model, clean, graph, self.n_jobs, evidence=evidence)
+        nats: Array | float = 0.0
+        # An adapted model keeps the marks of its one image.
+        if isinstance(self.prior, SeededPrior) and self.marks and not self.memory:
+            guide = denoise(self.prior.discriminants @ clean, graph, n_jobs)
+            n_labels = self.mixture.owners.max() + 1
+            nats = self.marks[0].log_prior(X[:, self.coords], guide, n_labels, n_jobs)
+        proportions, _ = self.prior.infer(
+            self.mixture, clean, graph, n_jobs, None, nats
+        )
         fix_labels(proportions, hot)
         return Rows(clean, proportions, log_jacobians)
 
     def _cross_validated(self, X: Array, clean: Array, graph: Graph) -> Rows:
         """Infer each colour of a checkerboard from the other's ``clean`` values."""
         values = self._values(X)
-        shape = (len(self.model.classes.weights), len(X))
-        out = Rows(values, np.empty(shape, np.float32), np.empty(len(X)))
+        out = self._blank(values)
         positions = X[:, self.coords]
         black = graph.checkerboard()
         for hidden in black, ~black:
             field = self.fields[0]
-            if not self._is_adapted and not hidden.all():
+            if self.memory and not hidden.all():
                 field = self._fit_field(clean[:, ~hidden], graph.take(~hidden))
             even = clean.copy()
             field.remove(even, positions)
-            proportions, _ = infer(self.model, even, graph, self.n_jobs, seen=~hidden)
+            proportions, _ = self.prior.infer(
+                self.mixture, even, graph, self.options.n_jobs, seen=~hidden
+            )
             own = values[:, hidden]
             log_jacobians = field.remove(own, positions[hidden])
             out.put(hidden, Rows(own, proportions[:, hidden], log_jacobians))
         return out
-
-    def _evidence_of_marks(self, X: Array, values: Array, graph: Graph) -> Array | None:
-        """Return the nats (n_labels, n_rows) that an adapted model's marks add."""
-        if self.model.owners is None or not self.marks:
-            return None
-        guide = denoise(self.model.discriminants @ values, graph, self.n_jobs)
-        n_labels = self.model.owners.max() + 1
-        return self.marks[0].evidence(X[:, self.coords], guide, n_labels, self.n_jobs)
 
     def _recognise(
         self, X: Array, values: Array, guess: int
@@ -283,16 +249,18 @@ class Predictor(NamedTuple):
         is_new = np.zeros(len(graph.cells), bool)
         is_new[places] = True
         # The values of the fitted pixels are not kept, so their proportions stand in.
-        if self.model.owners is not None:
-            fitted_proportions = sum_by_owner(fitted_proportions, self.model.owners)
-        evidence = np.zeros((len(fitted_proportions), len(is_new)), np.float32)
-        evidence[:, ~is_new] = np.log(fitted_proportions + FLOOR)
-        # The new pixels alone are too sparse to show the edges.
-        model = self.model._replace(edge_scale=np.full(len(self.coords), np.inf))
+        prior = self.prior
+        if isinstance(prior, SeededPrior):
+            fitted_proportions = sum_by_owner(fitted_proportions, self.mixture.owners)
+        nats = np.zeros((len(fitted_proportions), len(is_new)), np.float32)
+        nats[:, ~is_new] = np.log(fitted_proportions + FLOOR)
+        if not isinstance(prior, PublishedPrior):
+            # The new pixels alone are too sparse to show the edges.
+            prior = prior._replace(edge_scale=prior.edge_scale + np.inf)
 
         def proportions(seen: Array) -> Array:
-            found, _ = infer(
-                model, all_values, graph, self.n_jobs, seen=seen, evidence=evidence
+            found, _ = prior.infer(
+                self.mixture, all_values, graph, self.options.n_jobs, seen, nats
             )
             return found[:, places]
 
@@ -303,40 +271,12 @@ class Predictor(NamedTuple):
             black[places], proportions(is_new & ~black), proportions(is_new & black)
         )
 
-    def draw(self, n_samples: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Draw fitted positions, and a component and features at each.
-
-        Return the rows (n_samples, n_columns) and their components (n_samples,).
-        """
-        classes = self.model.classes
-        projection = self.model.projection
-        X = np.empty((n_samples, len(self.coords) + len(projection.center)))
-        proportions = classes.weights[:, None]
-        images = np.empty(0, np.intp)
-        if self.memory is not None:
-            lattice = self.memory.lattice
-            places = rng.integers(len(lattice.cells), size=n_samples)
-            X[:, self.coords] = lattice.positions(lattice.cells[places])
-            proportions = self.memory.proportions_at(places)
-            images = lattice.cells[places] // lattice.strides[-1]
-        components = (proportions[:-1].cumsum(axis=0) < rng.random(n_samples)).sum(0)
-        drawn = classes.draw(components, rng)
-        for image in np.unique(images):
-            rows = images == image
-            gain, offset = self.fields[image].evaluate(X[rows][:, self.coords])
-            drawn[rows] = drawn[rows] * gain.T + offset.T
-        n_rest = len(projection.columns) - drawn.shape[1]
-        drawn = np.hstack([drawn, rng.standard_normal((n_samples, n_rest))])
-        features = drawn @ projection.inverse + projection.center
-        X[:, feature_columns(X.shape[1], self.coords)] = features
-        return X, components
-
 
 def _warn_if_far(values: Array, classes: Gaussians) -> None:
     """Warn of values (n_dimensions, n_pixels) that no class explains."""
     if not len(values):
         return
-    points = values[:, scattered_sample(values.shape[1], _N_PROBED)]
+    points = values[:, scattered_sample(values.shape[1], PROBE_SIZE)]
     whiteners, _ = whiten(classes.covariances + _LEAST_VARIANCE * np.eye(len(points)))
     whitened = whiteners @ (points - classes.means[..., None])
     distance = np.median(np.sqrt((whitened**2).mean(axis=1).min(axis=0)))

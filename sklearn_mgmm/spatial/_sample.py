@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_mgmm._runtime import Array, kernel, readonly
-from sklearn_mgmm._sampling import patch_ranks
+from sklearn_mgmm._sampling import SURVEY_SIZE, patch_ranks
+from sklearn_mgmm.spatial._features import TAIL
 from sklearn_mgmm.spatial._graph import (
+    N_NEIGHBOURS,
     Blur,
     Graph,
     difference_scale,
@@ -16,27 +18,14 @@ from sklearn_mgmm.spatial._graph import (
     squared_differences,
 )
 
-# The pixels that a model learns on, and the scattered ones that sum up an image.
-SAMPLE_SIZE = 2**18
-_SURVEY_SIZE = 2**12
-# Each pass of the denoising averages about this many pixels of a flat region.
-N_AVERAGED = 17
-_N_PASSES = 2
-# Values in a tail of this share are compressed, so that a speck cannot outweigh all.
-# It then ends within this many half-widths of the bulk.
-_TAIL = 0.01
-_LONGEST_TAIL = 6
-# Makes the lesser of two absolute differences estimate the noise's standard deviation.
-_LESSER_DIFFERENCE = 1.3
-# A border would pass for noise, so the local spread is multiplied by the pixel's least
-# edge weight to this power.
-_BORDER_POWER = 0.2
+# Values are clipped this many widths of the bulk beyond it, so that a speck cannot
+# outweigh all.
+_LONGEST_TAIL = 3
 
 
 class Sample(NamedTuple):
     """Some pixels of one image, in order of cell."""
 
-    pixels: Array  # (n_pixels,), their places in the image
     graph: Graph
     values: Array  # (n_dimensions, n_pixels)
     positions: Array  # (n_pixels, n_axes), in the units of X
@@ -44,27 +33,30 @@ class Sample(NamedTuple):
     edge_scale: Array  # (n_axes,), β
     u: Array  # (n_axes, n_pixels), the weights of the edges
     interior: Array  # (n_pixels,), the least weight at each pixel
-    compressed: Array  # (n_dimensions, n_pixels), the values with shorter tails
+    clipped: Array  # (n_dimensions, n_pixels), the values, but for their far tails
     denoised: Array  # (n_dimensions, n_pixels)
-    spread: Array  # (n_pixels,), the local standard deviation of the noise
+    spread: Array  # (n_pixels,), the local size of the noise
 
     @property
     def noise_std(self) -> float:
         """The typical standard deviation of the noise."""
         return float(np.median(self.spread[self.survey]))
 
+    @property
+    def is_clipped(self) -> Array:
+        """Mark the pixels (n_pixels,) that lie far beyond the bulk."""
+        return (self.clipped != self.values.astype(np.float32)).any(axis=0)
+
     def for_em(self) -> "Sample":
         """Let go of the arrays that only the start needs."""
         empty = np.empty(0)
-        return self._replace(
-            pixels=empty, compressed=empty, denoised=empty, spread=empty
-        )
+        return self._replace(clipped=empty, denoised=empty, spread=empty)
 
 
 def draw_survey(graph: Graph) -> Array:
     """Return the indices (n_surveyed,) of some thousands of scattered pixels."""
-    ranks = _from_zero(patch_ranks(*_in_box(graph), n_pixels=1))
-    return np.flatnonzero(ranks * len(graph.cells) <= _SURVEY_SIZE)
+    ranks = _ranks(graph, n_pixels=1)
+    return np.flatnonzero(ranks * len(graph.cells) <= SURVEY_SIZE)
 
 
 def draw_sample(
@@ -90,30 +82,27 @@ def draw_sample(
     n_jobs : int or None
         The number of threads.
     """
-    pixels = np.arange(len(graph.cells))
-    if len(pixels) > size:
+    if len(graph.cells) > size:
         pixels = _choose_patches(values, graph, size)
         values = values[:, pixels]
         graph = graph.take(pixels)
     survey = draw_survey(graph)
-    compressed = _compress_tails(values, survey)
+    clipped = _clip_tails(values, survey)
 
-    squares = guide_differences(compressed, graph, n_jobs)
+    squares = guide_differences(clipped, graph, n_jobs)
     edge_scale = difference_scale(squares)
     u = edge_weights(squares, edge_scale)
     inside = interior(u, graph)
 
-    lesser = np.sqrt(np.abs(lesser_differences(compressed, graph)))
+    lesser = np.sqrt(np.abs(lesser_differences(clipped, graph)))
     spread = np.average(lesser, axis=0, weights=np.float32(graph.spacing**-2))
-    spread *= _LESSER_DIFFERENCE * inside**_BORDER_POWER
     # A lone pixel of another class would have a spread far beyond any noise.
-    spread = _compress_tails(spread[None], survey)
-    maps = _denoise(np.vstack([compressed, spread]), graph, u, n_jobs)
+    spread = _clip_tails(spread[None], survey)
+    maps = _denoise(np.vstack([clipped, spread]), graph, u, n_jobs)
     if not student:
         edge_scale[:] = np.inf
         u[:] = 1
     return Sample(
-        pixels=pixels,
         graph=graph,
         values=values,
         positions=graph.lattice.positions(graph.cells),
@@ -121,20 +110,16 @@ def draw_sample(
         edge_scale=edge_scale,
         u=u,
         interior=inside,
-        compressed=compressed,
+        clipped=clipped,
         denoised=maps[:-1],
         spread=maps[-1],
     )
 
 
-def _in_box(graph: Graph) -> tuple[list[Array], list[int]]:
-    """Return the pixels' coordinates, and the lengths of the box around them."""
+def _ranks(graph: Graph, **size: int) -> Array:
+    """Rank each pixel's patch from 0, so that a sample of the lowest is never empty."""
     coordinates = graph.coordinates()
-    return coordinates, [along.max() + 1 for along in coordinates]
-
-
-def _from_zero(ranks: Array) -> Array:
-    """Shift ranks, so that a sample of the lowest is never empty."""
+    ranks = patch_ranks(coordinates, [along.max() + 1 for along in coordinates], **size)
     return ranks - ranks.min()
 
 
@@ -143,7 +128,7 @@ def _choose_patches(values: Array, graph: Graph, size: int) -> Array:
 
     They include the extremes of each row of ``values`` (n_dimensions, n_pixels).
     """
-    ranks = _from_zero(patch_ranks(*_in_box(graph)))
+    ranks = _ranks(graph)
     needed = [values.argmin(axis=1), values.argmax(axis=1)]
     chosen = ranks <= size / len(ranks)
     for rank in np.unique(ranks[np.concatenate(needed)]):
@@ -151,37 +136,28 @@ def _choose_patches(values: Array, graph: Graph, size: int) -> Array:
     return np.flatnonzero(chosen)
 
 
-def _compress_tails(values: Array, survey: Array) -> Array:
-    """Return float32 maps that grow only logarithmically beyond the bulk.
+def _clip_tails(values: Array, survey: Array) -> Array:
+    """Return float32 maps (n_dimensions, n_pixels) that stay near their bulk.
 
-    They have the shape of ``values``, (n_dimensions, n_pixels). The bulk is judged on
-    the pixels that ``survey`` indexes.
+    The bulk is judged on the pixels that ``survey`` indexes.
     """
-    maps = values.astype(np.float32, "C")
-    for row in maps:
-        low, high = np.quantile(row[survey], [_TAIL, 1 - _TAIL])
-        width = (high - low) / 2
-        if width > 0:
-            tails = np.flatnonzero((row < low) | (row > high))
-            ends = row[tails].clip(low, high)
-            excess = np.arcsinh((row[tails] - ends) / width)
-            row[tails] = ends + width * excess.clip(-_LONGEST_TAIL, _LONGEST_TAIL)
-    return maps
+    low, high = np.quantile(values[:, survey], [TAIL, 1 - TAIL], axis=1)[..., None]
+    # On a blank ground, dots are the drawing.
+    reach = np.where(high > low, _LONGEST_TAIL * (high - low), np.inf)
+    return values.clip(low - reach, high + reach).astype(np.float32)
 
 
 def _denoise(maps: Array, graph: Graph, u: Array, n_jobs: int | None) -> Array:
-    """Blur within regions, and weigh the edges anew, in turn.
+    """Blur within regions, weigh the edges anew, and blur again.
 
     ``maps`` and the result are (n_maps, n_pixels), and the first weights ``u`` are
     (n_axes, n_pixels).
     """
-    radius = graph.radius_for(N_AVERAGED)
+    radius = graph.radius_for(N_NEIGHBOURS)
     maps = Blur(graph, radius, u, n_jobs).mean(maps)
-    for _ in range(_N_PASSES - 1):
-        squares = squared_differences(maps, graph)
-        u = edge_weights(squares, difference_scale(squares))
-        maps = Blur(graph, radius, u, n_jobs).mean(maps)
-    return maps
+    squares = squared_differences(maps, graph)
+    u = edge_weights(squares, difference_scale(squares))
+    return Blur(graph, radius, u, n_jobs).mean(maps)
 
 
 def lesser_differences(maps: Array, graph: Graph) -> Array:

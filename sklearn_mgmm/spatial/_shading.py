@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_mgmm._runtime import Array, blocks
+from sklearn_mgmm._sampling import SURVEY_SIZE
 from sklearn_mgmm.spatial._sample import Sample
 
 USUAL_DEGREE = 2
@@ -31,9 +32,8 @@ _EXPOSURE_LIMIT = 16.0
 _EXPLAINED_SHARES = (0.04, 0.08)
 # One that is fitted to pairs fades in as it lowers their log-distance by this much.
 _PAIR_GAINS = (0.08, 0.12)
-# Pairs are drawn from a grid of this many pixels, at these shares of its side apart.
-_GRID_SIZE = 2048
-_PAIR_DISTANCES = (0.03, 0.1)
+# Pairs are drawn from a coarse grid, at this share of its side apart.
+_PAIR_DISTANCE = 0.1
 _PAIR_ITERATIONS = 4
 _TINY = 1e-12
 
@@ -104,13 +104,6 @@ def flat_shading(sample: Sample, degree: int) -> Shading:
     return Shading(box, np.zeros((2, len(sample.values), n_terms)))
 
 
-def denoised_survey(sample: Sample, field: Shading) -> Array:
-    """Return the denoised values (n_dimensions, n_surveyed), without the field."""
-    values = sample.denoised[:, sample.survey].astype(np.float64)
-    field.remove(values, sample.positions[sample.survey])
-    return values
-
-
 def shading_from_classes(
     field: Shading, sample: Sample, labels: Array, weights: Array, *, optional: bool
 ) -> Shading:
@@ -145,57 +138,48 @@ def shading_from_classes(
     return field._replace(coefficients=_with_mean_zero(coefficients, basis))
 
 
-def shading_from_pairs(field: Shading, sample: Sample) -> Shading:
-    """Fit a field with no classes, so that pairs of pixels agree if they can.
+def shading_from_pairs(sample: Sample, degree: int) -> Shading:
+    """Fit a field with no classes, so that pairs of near pixels agree if they can.
 
-    Near pixels are mostly of one class, and a robust loss ignores those that are not.
-    As the field improves, farther pairs can be told apart in the same way.
+    They are mostly of one class, and a robust loss ignores those that are not.
     """
+    field = flat_shading(sample, degree)
     if field.coefficients.shape[2] == 1:
         return field
     pixels, bins, grid = _thumbnail(sample)
-    counts = np.bincount(bins)
+    first, second = _pairs(grid)
+    if not len(first):
+        return field
 
     def on_grid(maps: Array) -> Array:
-        return np.array([np.bincount(bins, row) for row in maps]) / counts
+        return np.array([np.bincount(bins, row) for row in maps]) / np.bincount(bins)
+
+    def across(maps: Array) -> Array:
+        return maps.take(first, axis=1) - maps.take(second, axis=1)
 
     values = on_grid(sample.denoised[:, pixels])
-    basis = on_grid(field.basis(sample.positions[pixels])[1:])
+    basis = on_grid(field.basis(sample.positions[pixels]))
     (inside,) = on_grid(sample.interior[None, pixels])
-    basis_with_constant = np.vstack([np.ones(len(counts)), basis])
+    changes = across(basis[1:])
+    differences = across(values)
+    weights = inside[first] * inside[second] + _TINY
+    before = (differences**2).sum(axis=0)
+    even = values
+    after = before
+    for _ in range(_PAIR_ITERATIONS):
+        robust_weights = weights / (1 + after / (np.quantile(after, 0.4) + _TINY)) ** 3
+        levels = (even.take(first, axis=1) + even.take(second, axis=1)) / 2
+        coefficients = _regress(changes, levels, differences, robust_weights)
+        coefficients = _with_mean_zero(coefficients, basis[1:])
+        gain, offset = _evaluate(coefficients, basis)
+        even = (values - offset) / gain
+        after = (across(even) ** 2).sum(axis=0)
 
-    def corrected(coefficients: Array) -> Array:
-        gain, offset = _evaluate(
-            _with_mean_zero(coefficients, basis), basis_with_constant
-        )
-        return (values - offset) / gain
-
-    def squares(maps: Array) -> Array:
-        """Return the squared distances (n_pairs,) of the loop's latest pairs."""
-        return ((maps.take(first, 1) - maps.take(second, 1)) ** 2).sum(axis=0)
-
-    coefficients = field.coefficients[..., 1:]
-    for distance in _PAIR_DISTANCES:
-        first, second = _pairs(grid, distance)
-        if not len(first):
-            return field
-        changes = basis.take(first, 1) - basis.take(second, 1)
-        differences = values.take(first, 1) - values.take(second, 1)
-        weights = inside[first] * inside[second] + _TINY
-        for _ in range(_PAIR_ITERATIONS):
-            even = corrected(coefficients)
-            apart = squares(even)
-            typical = np.quantile(apart, 0.4) + _TINY
-            robust_weights = weights / (1 + apart / typical) ** 3
-            levels = (even.take(first, 1) + even.take(second, 1)) / 2
-            coefficients = _regress(changes, levels, differences, robust_weights)
-
-    after = squares(corrected(coefficients))
     noise = np.quantile(after, 0.2) + _TINY
-    ratios = (squares(values) + noise) / (after + noise)
+    ratios = (before + noise) / (after + noise)
     improvement = np.average(np.log(ratios), weights=weights) / 2
-    coefficients = coefficients * np.interp(improvement, _PAIR_GAINS, (0, 1))
-    return field._replace(coefficients=_with_mean_zero(coefficients, basis))
+    coefficients *= np.interp(improvement, _PAIR_GAINS, (0, 1))
+    return field._replace(coefficients=coefficients)
 
 
 def _thumbnail(sample: Sample) -> tuple[Array, Array, Array]:
@@ -211,9 +195,9 @@ def _thumbnail(sample: Sample) -> tuple[Array, Array, Array]:
         The number of each node, or -1.
     """
     coordinates = sample.graph.coordinates()
-    n_nodes = _GRID_SIZE ** (1 / len(coordinates))
-    nodes = np.zeros(len(sample.pixels), np.intp)
-    distances = np.zeros(len(sample.pixels))
+    n_nodes = SURVEY_SIZE ** (1 / len(coordinates))
+    nodes = np.zeros(len(sample.positions), np.intp)
+    distances = np.zeros(len(sample.positions))
     shape = []
     for along in coordinates:
         length = along.max() + 1
@@ -234,11 +218,11 @@ def _thumbnail(sample: Sample) -> tuple[Array, Array, Array]:
     return pixels, grid[nodes[pixels]], grid.reshape(shape)
 
 
-def _pairs(grid: Array, distance: float) -> Array:
-    """Return the pairs (2, n_pairs) of nodes that far apart along an axis."""
+def _pairs(grid: Array) -> Array:
+    """Return the pairs (2, n_pairs) of nodes that lie a little apart on an axis."""
     pairs = []
     for axis, length in enumerate(grid.shape):
-        lag = max(round(distance * length), 1)
+        lag = max(round(_PAIR_DISTANCE * length), 1)
         lines = np.moveaxis(grid, axis, 0)
         pairs.append([lines[:-lag].ravel(), lines[lag:].ravel()])
     both = np.hstack(pairs)

@@ -6,17 +6,16 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sklearn_mgmm._gaussian._density import softmax
+from sklearn_mgmm._gaussian._mean_field import mean_field
 from sklearn_mgmm._grid import Lattice
 from sklearn_mgmm._runtime import Array, thread_count
 from sklearn_mgmm.spatial._graph import Blur, Graph
 
 # This is added to each class's probability, so that neighbours can overrule a pixel.
 PROBABILITY_FLOOR = 0.02
-# By default a neighbourhood holds this many pixels.
-N_NEIGHBOURS = 25
 # The nats by which unanimous neighbours sway a pixel, and the steps of the mean field.
 _COUPLING = 6.0
-_N_STEPS = 3
+_N_STEPS = 2
 # A mark gives its class this many nats at pixels that are near it and like it. That
 # fades over this many pixels, and this share of the image's spread.
 _MARK_NATS = 5.0
@@ -43,7 +42,7 @@ class Marks(NamedTuple):
         Parameters
         ----------
         positions, guide
-            As for ``evidence``.
+            As for ``log_prior``.
         seeds : ndarray of shape (n_pixels,)
             The index of a pixel's label, or -1.
         graph : Graph
@@ -54,7 +53,7 @@ class Marks(NamedTuple):
         points = _points(positions[marked], guide[:, marked], units)
         return cls(units, points, seeds[marked])
 
-    def evidence(
+    def log_prior(
         self, positions: Array, guide: Array, n_classes: int, n_jobs: int | None
     ) -> Array:
         """Return the nats (n_classes, n_pixels) that the marks add.
@@ -86,66 +85,31 @@ class Marks(NamedTuple):
         return nats
 
 
-def mark_images(
-    positions: Array, guide: Array, seeds: Array, graph: Graph, n_jobs: int | None
-) -> tuple[list[Marks], Array]:
-    """Return the marks of each image, and their evidence.
-
-    Parameters
-    ----------
-    positions, guide, n_jobs
-        As for ``Marks.evidence``, over all the images and in order of cell.
-    seeds : ndarray of shape (n_pixels,)
-        The index of a pixel's label, or -1.
-    graph : Graph
-        The pixels.
-
-    Returns
-    -------
-    marks : list of Marks
-        One for each image.
-    evidence : ndarray of shape (n_classes, n_pixels)
-        The nats that each image's marks add at its own pixels.
-    """
-    marks = []
-    evidence = np.empty((seeds.max() + 1, len(seeds)), np.float32)
-    for number in range(graph.lattice.n_images):
-        pixels = graph.lattice.image(number)
-        image = positions[pixels], guide[:, pixels]
-        marks.append(Marks.of(*image, seeds[pixels], graph))
-        evidence[:, pixels] = marks[-1].evidence(*image, len(evidence), n_jobs)
-    return marks, evidence
-
-
-def smooth(
+def seeded_prior(
     proba: Array,
-    evidence: Array | float,
+    log_prior: Array | float,
     graph: Graph,
     u: Array | float,
     radius: float,
     n_jobs: int | None,
 ) -> Array:
-    """Return the prior (n_classes, n_pixels) of a Potts model, by the mean field.
+    """Return the prior (n_classes, n_pixels) that the neighbours give each pixel.
 
     Parameters
     ----------
     proba : ndarray of shape (n_classes, n_pixels)
-        Each pixel's own probabilities.
-    evidence : ndarray of shape (n_classes, n_pixels), or 0
-        Nats that are part of the prior.
+        What a classifier, ours or the user's, makes of each pixel by itself.
+    log_prior : ndarray of shape (n_classes, n_pixels), or 0
+        The nats of the marks.
     graph, u, radius, n_jobs
         As for ``Blur``. With a radius of 0, the neighbours have no say.
     """
     own = np.log(proba + np.float32(PROBABILITY_FLOOR), dtype=np.float32)
-    logits: Array = np.zeros_like(own) + evidence
-    if radius:
-        blur = Blur(graph, radius, u, n_jobs)
-        for _ in range(_N_STEPS):
-            logits += own
-            softmax(logits)
-            logits = np.float32(_COUPLING) * blur.mean(logits) + evidence
-    softmax(logits)
-    return logits
+    z = own + log_prior
+    softmax(z)
+    average = Blur(graph, radius, u, n_jobs).mean if radius else np.zeros_like
+    mean_field(own, average, _COUPLING, log_prior, _N_STEPS, start=z, n_jobs=n_jobs)
+    return mean_field(0, average, _COUPLING, log_prior, 1, start=z, n_jobs=n_jobs)
 
 
 def _pixel_steps(lattice: Lattice) -> Array:

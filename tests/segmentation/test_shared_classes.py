@@ -32,7 +32,7 @@ def kmeans(n_clusters=4):
 @pytest.fixture
 def _small_blocks(monkeypatch):
     monkeypatch.setattr(_tiles, "BLOCK_PIXELS", 6000)
-    monkeypatch.setattr(_blocks, "_SAMPLE_PIXELS", 5000)
+    monkeypatch.setattr(_blocks, "SAMPLE_SIZE", 5000)
 
 
 def test_a_frozen_model_is_applied_as_a_shared_one():

@@ -327,6 +327,27 @@ def test_the_published_algorithm_refuses_what_it_cannot_honour(fitted, given):
         fit(fitted[1], algorithm="map_em", **given)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"algorithm": "map_em"},
+        {"shading": True},
+        {"smoothing": 1},
+        {"spacing": (1, 2)},
+        {"exposure": "each"},
+        {"prior": "gaussian"},
+    ],
+)
+def test_an_ordinary_mixture_refuses_what_it_cannot_honour(fitted, given):
+    with pytest.raises(ValueError, match=f"None cannot honour {next(iter(given))}"):
+        fit(fitted[1], coords=None, **given)
+
+
+def test_an_ordinary_mixture_may_be_told_not_to_smooth_or_shade(fitted):
+    X = fitted[1][:, 2:]
+    assert_valid(fit(X, coords=None, smoothing=0, shading=False), X)
+
+
 @pytest.mark.parametrize("algorithm", ["mean_field", "map_em"])
 @pytest.mark.parametrize("tol", [0.1, 1e-3])
 def test_tol_is_the_last_change_of_the_objective(fitted, algorithm, tol):

@@ -14,7 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
-from sklearn_mgmm import MGMMTree, io
+from sklearn_mgmm import MGMMTree, StereoFeatures, StudentTSVGMM, io
+from sklearn_mgmm._migrations import Versioned
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning"
@@ -199,6 +200,33 @@ def test_label_files_keep_their_labels_and_geometry(name, key, spacing):
         assert_array_equal(io.read_labels(path), expected)
         if spacing:
             assert_allclose(io.read_file(path).spacing, spacing)
+
+
+@each_format
+def test_settings_that_were_ignored_open_at_their_defaults(version, monkeypatch):
+    ignored = {"smoothing": 2.0, "shading": True, "prior": "gaussian", "spacing": [1]}
+    if version == "format_3":
+        ignored |= {"algorithm": "map_em", "exposure": "each"}
+    else:
+        ignored |= {"init_params": "kmeans"}
+
+    def with_settings(model, state):
+        Versioned.__setstate__(model, state | ignored)
+
+    monkeypatch.setattr(StudentTSVGMM, "__setstate__", with_settings, raising=False)
+    model, key = load(version, "spatial_table")
+    X = INPUTS[version][key]
+    assert_array_equal(model.predict(X), ANSWERS[version]["spatial_table.predict"])
+    assert clone(model).fit(X).n_components_ == 4
+
+
+def test_a_range_of_disparities_that_was_ignored_is_dropped():
+    features = StereoFeatures(disparity="precomputed", disparity_range=(0, 9))
+    pairs = [(np.eye(4), np.ones((4, 4)))]
+    with pytest.raises(ValueError, match="disparity_range"):
+        features.fit(pairs)
+    features.__setstate__(features.__getstate__() | {"_format_version": 3})
+    assert_array_equal(features.transform(pairs)[:, -1], 1)
 
 
 def test_a_later_format_is_refused():
