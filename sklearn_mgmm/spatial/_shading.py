@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_mgmm._runtime import Array, blocks
-from sklearn_mgmm._sampling import SURVEY_SIZE
+from sklearn_mgmm.spatial._boxes import RESOLUTION
 from sklearn_mgmm.spatial._sample import Sample
 
 USUAL_DEGREE = 2
@@ -32,10 +32,10 @@ _EXPOSURE_LIMIT = 16.0
 _EXPLAINED_SHARES = (0.04, 0.08)
 # One that is fitted to pairs fades in as it lowers their log-distance by this much.
 _PAIR_GAINS = (0.08, 0.12)
-# Pairs are drawn from a coarse grid, at this share of its side apart.
+# Pairs are drawn from a grid of this many pixels, at this share of its side apart.
+_GRID_SIZE = 2048
 _PAIR_DISTANCE = 0.1
 _PAIR_ITERATIONS = 4
-_TINY = 1e-12
 
 
 class Shading(NamedTuple):
@@ -125,15 +125,15 @@ def shading_from_classes(
     basis = field.basis(sample.positions[sample.survey])[1:]
     values = sample.values[:, sample.survey]
     members = (labels == np.arange(labels.max() + 1)[:, None]) * weights
-    members /= members.sum(axis=1, keepdims=True) + _TINY
+    members /= members.sum(axis=1, keepdims=True) + RESOLUTION
     levels = (values @ members.T)[:, labels]
     changes = basis - (basis @ members.T)[:, labels]
     residuals = values - levels
     coefficients = _regress(changes, levels, residuals, weights)
     if optional:
         offset, gain = coefficients @ changes
-        before = (residuals**2 @ weights).sum() + _TINY
-        after = ((residuals - offset - gain * levels) ** 2 @ weights).sum() + _TINY
+        before = (residuals**2 @ weights).sum() + RESOLUTION
+        after = ((residuals - offset - gain * levels) ** 2 @ weights).sum() + RESOLUTION
         coefficients *= np.interp(1 - after / before, _EXPLAINED_SHARES, (0, 1))
     return field._replace(coefficients=_with_mean_zero(coefficients, basis))
 
@@ -162,12 +162,14 @@ def shading_from_pairs(sample: Sample, degree: int) -> Shading:
     (inside,) = on_grid(sample.interior[None, pixels])
     changes = across(basis[1:])
     differences = across(values)
-    weights = inside[first] * inside[second] + _TINY
+    weights = inside[first] * inside[second] + RESOLUTION
     before = (differences**2).sum(axis=0)
     even = values
     after = before
     for _ in range(_PAIR_ITERATIONS):
-        robust_weights = weights / (1 + after / (np.quantile(after, 0.4) + _TINY)) ** 3
+        robust_weights = (
+            weights / (1 + after / (np.quantile(after, 0.4) + RESOLUTION)) ** 3
+        )
         levels = (even.take(first, axis=1) + even.take(second, axis=1)) / 2
         coefficients = _regress(changes, levels, differences, robust_weights)
         coefficients = _with_mean_zero(coefficients, basis[1:])
@@ -175,7 +177,7 @@ def shading_from_pairs(sample: Sample, degree: int) -> Shading:
         even = (values - offset) / gain
         after = (across(even) ** 2).sum(axis=0)
 
-    noise = np.quantile(after, 0.2) + _TINY
+    noise = np.quantile(after, 0.2) + RESOLUTION
     ratios = (before + noise) / (after + noise)
     improvement = np.average(np.log(ratios), weights=weights) / 2
     coefficients *= np.interp(improvement, _PAIR_GAINS, (0, 1))
@@ -195,7 +197,7 @@ def _thumbnail(sample: Sample) -> tuple[Array, Array, Array]:
         The number of each node, or -1.
     """
     coordinates = sample.graph.coordinates()
-    n_nodes = SURVEY_SIZE ** (1 / len(coordinates))
+    n_nodes = _GRID_SIZE ** (1 / len(coordinates))
     nodes = np.zeros(len(sample.positions), np.intp)
     distances = np.zeros(len(sample.positions))
     shape = []
@@ -249,16 +251,16 @@ def _regress(basis: Array, levels: Array, targets: Array, weights: Array) -> Arr
 
     def solve(scaled: Array, right: Array) -> Array:
         gram = scaled @ basis.T
-        gram += (1e-9 * np.trace(gram) + _TINY**2) * np.eye(len(gram))
+        gram += (1e-9 * np.trace(gram) + RESOLUTION**2) * np.eye(len(gram))
         return np.linalg.solve(gram, right)
 
     weighted = basis * weights
     pattern = np.linalg.svd(solve(weighted, weighted @ targets.T))[0][:, 0]
-    ridge = _GAIN_RIDGE * levels.var(axis=1).sum() + _TINY
+    ridge = _GAIN_RIDGE * levels.var(axis=1).sum() + RESOLUTION
     for _ in range(2):
         light = pattern @ basis
         leverages = weights * light**2
-        total = leverages.sum() + _TINY**2
+        total = leverages.sum() + RESOLUTION**2
         mean_level = levels @ leverages / total
         centred = levels - mean_level[:, None]
         c = (centred * targets) @ (weights * light)
