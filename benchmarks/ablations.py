@@ -73,15 +73,13 @@ def tree(data):
         ["ARI, K found", "ARI, K given", "Held-out nats"],
         lambda: np.mean([scores(X, y, s) for X, y in tables for s in SEEDS], axis=0),
         {
-            "Forced splits": {"tree._search.split": lambda *_: None},
-            "The restart from k-means": {"tree._proposals.restart": nothing},
-            "Fine k-means": {"tree._proposals.fine_kmeans": nothing},
-            "The whitened start": {"tree._proposals.whitened_start": nothing},
-            "Tied EM after a start": {"tree._proposals._tied_em": second},
+            "The fine start": {"tree._search._FINE_LEAVES": 0},
+            "Further rounds": {"tree._search._LEAST_GAIN": np.inf},
+            "Trial removals": {"tree._search.Search._trim": second},
             "Student-t leaves": {"tree._search._DOF": np.inf},
             "Blurred flags": {"tree._fitting.blur_flags": first},
             "Blurred point masses": {"tree._fitting.blur_point_masses": first},
-            "Projection for splits": {"tree._growth._MAX_COLUMNS": 256},
+            "Projection for splits": {"tree._splitter._FEW_COLUMNS": 256},
             "Backoff": {"tree._multiresolution._ROWS_PER_LEAF": 0},
         },
     )
@@ -131,7 +129,6 @@ def regions(data):
         {
             "The three further trees": one_tree,
             "Suppression amid edges": {"segmentation._appearance._SUPPRESSION": 0},
-            "The mirrored margin": {"segmentation._working._MARGIN": 0},
         },
     )
 

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
+from sklearn_mgmm._table._input import check_in_memory
 from sklearn_mgmm._validation import check_weights
 from sklearn_mgmm.tree import MGMMTree
-from sklearn_mgmm.tree._input import check_in_memory
 
 
 class MGMMImputer(OneToOneFeatureMixin, TransformerMixin, Versioned):

@@ -19,7 +19,7 @@ LAYERS = [
     {"spatial", "impute", "outliers"},
     {"tree", "features"},
     {"metrics", "io", "datasets"},
-    {"_image"},
+    {"_image", "_table"},
     {"_migrations"},
     {"_gaussian", "_grid"},
     {"_labels", "_sampling", "_simd", "_validation"},

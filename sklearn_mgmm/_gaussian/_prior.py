@@ -196,8 +196,8 @@ def choose_dof(groups: Groups, prior: Prior) -> tuple[Prior, float]:
 def learn(groups: Groups, covariance_type: str, last: Prior | None = None) -> Prior:
     """Return the prior of that type with the most evidence, less its own cost.
 
-    Each family takes one step from the pooled covariance, or from ``last`` if that is
-    of the family. Where the groups differ widely in scale, B needs many steps.
+    Each family takes a step from the pooled covariance, or from ``last`` if that is of
+    the family. It takes more while B falls steeply, as it does beside a wild group.
     """
     first, *others = FAMILIES[covariance_type]
     # With few rows a column, a full B overfits by more than BIC charges for it.
@@ -209,8 +209,11 @@ def learn(groups: Groups, covariance_type: str, last: Prior | None = None) -> Pr
             prior = last
         else:
             prior, _ = choose_dof(groups, tie(groups, family))
-        estimates = Whitened.of(estimate(groups, prior))
-        return choose_dof(groups, rescale(groups, prior, estimates))
+        while True:
+            before = prior.scale.diagonal()
+            prior = rescale(groups, prior, Whitened.of(estimate(groups, prior)))
+            if (prior.scale.diagonal() > 10 * _LEAST_STEP * before).all():
+                return choose_dof(groups, prior)
 
     best, highest = fit(first)
     for prior, value in map(fit, others):

@@ -54,22 +54,20 @@ class Statistics:
         """The sum (n_groups,) of each group's sample weights."""
         return self.moments[:, 0, 0]
 
-    @property
-    def counts(self) -> Array:
-        """The independent rows (n_groups,) that each group is worth.
+    def counts(self, heaviest: float = 1.0) -> Array:
+        """Return the independent rows (n_groups,) that each group is worth.
 
-        A weight of 1 is a row. A group of lighter rows, such as an oversampled stratum
-        of a survey, is still worth Kish's effective size.
+        That is Kish's effective size, but a weight of ``heaviest`` is always a row.
         """
         kish = self.weights**2 / (self.squares + np.finfo(float).tiny)
-        return np.maximum(self.weights, kish)
+        return np.maximum(self.weights / heaviest, kish)
 
-    def centered(self, noise: Array) -> Groups:
+    def centered(self, noise: Array, heaviest: float = 1.0) -> Groups:
         """Centre the sums, and add the measurement variances (d,).
 
         Every group must have some weight.
         """
-        counts = self.counts
+        counts = self.counts(heaviest)
         _, means, covariances = from_statistics(self.moments, noise)
         return Groups(
             weights=self.weights,

@@ -14,10 +14,14 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mgmm._gaussian._columns import SURVEY_SIZE
+from sklearn_mgmm._gaussian._mixture import FlatMixture
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._migrations import Versioned, clustering_from_format_2
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._sampling import scattered_sample
+from sklearn_mgmm._table import _dask
+from sklearn_mgmm._table._input import check_rows, map_rows
+from sklearn_mgmm._table._rows import distinct_rows
 from sklearn_mgmm._validation import check_weights, column_names
 from sklearn_mgmm.cluster._fitting import Hierarchy, fit_hierarchy, single_leaf
 from sklearn_mgmm.cluster._graph import MOST_ROWS, build_graph
@@ -37,11 +41,8 @@ from sklearn_mgmm.cluster._projection import (
     project,
     projected_variance,
 )
-from sklearn_mgmm.tree import MGMMTree, _dask
+from sklearn_mgmm.tree import MGMMTree
 from sklearn_mgmm.tree._estimator import leaf_evidence
-from sklearn_mgmm.tree._input import check_rows, map_rows
-from sklearn_mgmm.tree._mixture import FlatMixture
-from sklearn_mgmm.tree._rows import distinct_rows
 
 # A small table of n distinct rows has at most this many times √n leaves.
 _LEAVES_PER_ROOT = 1.5

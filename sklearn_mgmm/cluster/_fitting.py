@@ -6,13 +6,13 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from sklearn_mgmm._gaussian._density import Whitened
+from sklearn_mgmm._gaussian._mixture import FlatMixture
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.cluster._graph import NeighborGraph
 from sklearn_mgmm.cluster._linkage import count_clusters, link_leaves
 from sklearn_mgmm.cluster._smoothing import TRACE, responsibilities, smooth_leaves
 from sklearn_mgmm.cluster._valleys import find_valleys
-from sklearn_mgmm.tree._mixture import FlatMixture
 
 
 class Hierarchy(NamedTuple):

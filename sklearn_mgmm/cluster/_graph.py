@@ -12,10 +12,10 @@ from sklearn_mgmm._gaussian._columns import (
     column_extent,
     describe_columns,
 )
+from sklearn_mgmm._gaussian._mixture import FlatMixture
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import strided_sample, weighted_sample
-from sklearn_mgmm.tree._mixture import FlatMixture
-from sklearn_mgmm.tree._rows import distinct_rows
+from sklearn_mgmm._table._rows import distinct_rows
 
 # The sample has this many rows for each leaf, within these bounds.
 _ROWS_PER_LEAF = 200

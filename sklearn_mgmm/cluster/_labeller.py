@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sklearn_mgmm._gaussian._mixture import FlatMixture, check_probabilities
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
 from sklearn_mgmm.cluster._projection import Projection, project
-from sklearn_mgmm.tree._mixture import FlatMixture, check_probabilities
 
 
 class Labeller(NamedTuple):

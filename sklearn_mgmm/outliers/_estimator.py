@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_mgmm._gaussian._columns import column_extent, describe_columns
 from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, RandomState, blocks, draw_seed
+from sklearn_mgmm._table._input import check_in_memory
 from sklearn_mgmm.outliers._member import Member, fit_member
 from sklearn_mgmm.tree import MGMMTree
-from sklearn_mgmm.tree._input import check_in_memory
 
 MAX_COLUMNS = 4096
 # Each tree leaves out one fold of a sample of this many rows.

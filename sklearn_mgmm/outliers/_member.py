@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sklearn_mgmm._gaussian._mixture import FlatMixture
 from sklearn_mgmm._gaussian._subspace import Subspace, fit_subspace
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree import MGMMTree
-from sklearn_mgmm.tree._mixture import FlatMixture
 from sklearn_mgmm.tree._nodes import doubling_cuts, node_gaussians
 
 # A table with more columns than this is reduced to a few principal components.

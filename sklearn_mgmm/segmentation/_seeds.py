@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from sklearn_mgmm._image._filters import fill_invalid
@@ -94,6 +95,9 @@ def spread_seeds(
         winners[~held] = _walk(loose[:, ~held], ties)
 
     result = np.append(np.where(winners < 0, -1, names[winners]), -1)[superpixels]
+    for contested in np.flatnonzero(np.count_nonzero(counts, axis=1) > 1):
+        inside = superpixels == contested
+        result[inside] = _divide(np.argwhere(inside), seeds[inside])
     result.flat[marked] = names[labels]
     if (winners < 0).any():
         result = np.where(superpixels < 0, -1, fill_invalid(result, result >= 0))
@@ -134,3 +138,13 @@ def _resemblance(appearances: Array, counts: Array) -> Array:
     unlike = 1 + cdist(appearances, appearances[seeded], "sqeuclidean") / _BANDWIDTH**2
     densities = unlike**-_TAIL @ (counts[seeded] / counts.sum(axis=0))
     return densities / (densities.sum(axis=1, keepdims=True) + _LEAST_RESEMBLANCE)
+
+
+def _divide(points: Array, seeds: Array) -> Array:
+    """Share a superpixel among its seeds' labels, by distance over count.
+
+    ``points`` (n_pixels, 2) are its pixels. ``seeds`` and the result are (n_pixels,).
+    """
+    names, counts = np.unique(seeds[seeds >= 0], return_counts=True)
+    distances = [KDTree(points[seeds == name]).query(points)[0] for name in names]
+    return names[np.argmin(distances / counts[:, None], axis=0)]

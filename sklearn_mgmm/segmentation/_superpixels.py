@@ -13,10 +13,12 @@ from scipy.ndimage import (
 from skimage.measure import label
 from skimage.segmentation import watershed
 
+from sklearn_mgmm._gaussian._density import Whitened, classify, factorize
 from sklearn_mgmm._image._filters import fill_invalid
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.segmentation._working import resize_labels
-from sklearn_mgmm.tree import MGMMTree
+from sklearn_mgmm.tree._greedy import greedy_tree
+from sklearn_mgmm.tree._nodes import node_gaussians
 
 # A tree is fitted to this many pixels a leaf.
 _PIXELS_PER_LEAF = 85
@@ -55,22 +57,21 @@ def leaf_map(planes: list[Array], valid: Array, n_leaves: int, seed: int) -> Arr
     sample = np.random.default_rng(seed).choice(pixels, size, replace=False)
     variances = np.full(len(columns), _VALUE_VARIANCE)
     variances[:2] = _POSITION_VARIANCE
-    tree = MGMMTree(
-        split_penalty=0.0,
-        max_leaf_nodes=max(size // _PIXELS_PER_LEAF, 2),
-        refine=False,
-        measurement_variance=variances,
+    tree = greedy_tree(
+        columns.take(sample, axis=1).T,
+        variances,
+        max(size // _PIXELS_PER_LEAF, 2),
         n_init=2,  # From one start, a split may fail and leave two tones in one leaf.
         n_sweeps=2,
-        random_state=seed,
+        seed=seed,
     )
-    tree.fit(columns.take(sample, axis=1).T)
+    factors = factorize(Whitened.of(node_gaussians(tree, tree.leaves)))
     # The tree skips the leaves that are far from a run of rows. Down a narrow strip, a
     # run is a compact patch.
     strips = (np.arange(valid.shape[1]) // _STRIP_WIDTH).astype(np.uint16)
     pixels = pixels[np.broadcast_to(strips, valid.shape)[valid].argsort(kind="stable")]
     leaves = np.zeros(valid.size, np.int32)
-    leaves[pixels] = tree.predict(columns.take(pixels, axis=1).T) + 1
+    leaves[pixels] = classify(columns.take(pixels, axis=1).T, factors, None) + 1
     return leaves.reshape(valid.shape)
 
 

@@ -135,7 +135,7 @@ def fit_seeds(
 
     covariance_type = options.covariance_type.replace("auto", "tied")
     classes, owners = _seeds.learn_classes(
-        values, seeds, options.n_components, covariance_type
+        values, seeds, graph, options.n_components, covariance_type
     )
     mixture = Mixture(projection, classes, owners)
     axes = _seeds.discriminants(classes, values[:, survey])

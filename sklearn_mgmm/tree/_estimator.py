@@ -20,12 +20,14 @@ from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm._gaussian._prior import FAMILIES
 from sklearn_mgmm._migrations import Versioned, tree_from_format_1, tree_from_format_2
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
+from sklearn_mgmm._table import _dask
+from sklearn_mgmm._table._input import check_in_memory, check_rows, map_rows
 from sklearn_mgmm._validation import check_weights, column_indices, column_names
-from sklearn_mgmm.tree import _dask, _stream
+from sklearn_mgmm.tree import _stream
 from sklearn_mgmm.tree._criteria import CRITERIA
+from sklearn_mgmm.tree._dask import fit_chunks
 from sklearn_mgmm.tree._export import tree_text
 from sklearn_mgmm.tree._fitting import Fit, fit_tree, make_summary
-from sklearn_mgmm.tree._input import check_in_memory, check_rows, map_rows
 from sklearn_mgmm.tree._multiresolution import TreeDensity, usual_backoff
 from sklearn_mgmm.tree._nodes import cut_tree, node_gaussians, with_leaves
 from sklearn_mgmm.tree._settings import DEFAULT_LEAF_LIMIT, Settings, read_settings
@@ -246,7 +248,7 @@ class MGMMTree(DensityMixin, Versioned):
         rows = check_rows(self, X, reset=True)
         settings = self._settings()
         if _dask.is_dask(rows):
-            fit = _dask.fit_chunks(rows, sample_weight, settings)
+            fit = fit_chunks(rows, sample_weight, settings)
             return self._store(fit)
         fit, order = fit_tree(rows, check_weights(sample_weight, len(rows)), settings)
         self._store(fit)

@@ -21,16 +21,20 @@ from sklearn_mgmm._gaussian._tiles import TILE
 from sklearn_mgmm._labels import group_order
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import strided_sample, weighted_sample
+from sklearn_mgmm._table._rows import distinct_rows
+from sklearn_mgmm._table._weights import weight_unit
 from sklearn_mgmm.tree._growth import Growth, as_tree, grow
 from sklearn_mgmm.tree._hierarchy import join_leaves
 from sklearn_mgmm.tree._leaves import Mixture
 from sklearn_mgmm.tree._nodes import with_leaves
 from sklearn_mgmm.tree._refinement import Refiner
-from sklearn_mgmm.tree._rows import distinct_rows
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._splitter import Splitter
 from sklearn_mgmm.tree._table import Background, Table
-from sklearn_mgmm.tree._weights import weight_unit
+
+# Unless weights are counts, a row of up to this many times the usual weight is one
+# row of evidence. So a few heavy rows of a survey do not buy a leaf.
+_HEAVIEST = 8.0
 
 
 class Prepared(NamedTuple):
@@ -126,6 +130,7 @@ def prepare(
         noise=columns.noise,
         background=background,
         n_jobs=settings.n_jobs,
+        heaviest=1.0 if are_counts else _HEAVIEST,
     )
     return Prepared(table=table, columns=reported, unit=unit, inverse=inverse)
 

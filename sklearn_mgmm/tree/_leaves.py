@@ -27,6 +27,7 @@ class Mixture:
     objective: float = -np.inf  # in nats
     outliers: float = 0.0  # the weight of the rows that no leaf explains
     converged: bool = False
+    has_paid: bool = False  # whether most of the splits that grew them paid well
 
     @property
     def n_leaves(self) -> int:
@@ -40,7 +41,7 @@ class Mixture:
 
     def groups(self) -> _prior.Groups:
         """Centre the statistics."""
-        return self.statistics.centered(self.table.noise)
+        return self.table.groups(self.statistics)
 
     def on(self, table: Table) -> "Mixture":
         """Move to other rows, or to another order of them."""

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import gammaln
 from sklearn.utils import Bunch
 
+from sklearn_mgmm._gaussian._mixture import FlatMixture
 from sklearn_mgmm._gaussian._moments import ROUNDING
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
-from sklearn_mgmm.tree._mixture import FlatMixture
 from sklearn_mgmm.tree._nodes import doubling_cuts, node_gaussians
 
 # The coarser levels get the weight of this many rows for each leaf, up to a limit.

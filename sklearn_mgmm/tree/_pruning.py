@@ -89,7 +89,7 @@ def _gains(
     pairs = own.take(np.arange(n_leaves).repeat(n_partners)) + own.take(
         partners.ravel()
     )
-    groups = own.append(pairs).centered(mixture.table.noise)
+    groups = mixture.table.groups(own.append(pairs))
     scores = _prior.score(groups, mixture.prior)
     n_rows = groups.counts[:n_leaves].sum()
     charges = criterion.leaf_charges(groups, scores, mixture.prior, n_rows)

@@ -51,7 +51,7 @@ class Refiner:
         """Make a leaf of each group that has rows, and learn a prior for them."""
         used = statistics.weights > 0
         statistics = statistics.take(used)
-        groups = statistics.centered(table.noise)
+        groups = table.groups(statistics)
         prior = _prior.learn(groups, self.covariance_type)
         return Mixture(
             table=table,
@@ -92,7 +92,7 @@ class Refiner:
         objective = step.log_likelihood + gain - self._charge(groups, prior)
         has_earlier = mixture.earlier.weights > 0
         if has_earlier.any():
-            earlier = mixture.earlier.take(has_earlier).centered(mixture.table.noise)
+            earlier = mixture.table.groups(mixture.earlier.take(has_earlier))
             objective += _labelled_fit(earlier, before.take(has_earlier))
         if not self.criterion.counts_entropy:
             objective -= step.entropy
@@ -111,7 +111,7 @@ class Refiner:
                 mixture, step, partners, self.criterion, self.least_leaves, most
             )
             statistics = mixture.statistics.pool(members)
-            groups = statistics.centered(mixture.table.noise)
+            groups = mixture.table.groups(statistics)
             prior, _ = _prior.choose_dof(groups, mixture.prior)
             near = np.ascontiguousarray((members @ mixture.near.T).T)
             # The rows of a deleted leaf must look for another among them all.
@@ -187,7 +187,7 @@ class Refiner:
             mixture = replace(
                 mixture, statistics=statistics, near=near, outliers=step.outliers
             )
-            counts = statistics.counts
+            counts = statistics.counts()
             alive = (counts >= LEAST_ROWS) | (mixture.earlier.weights > 0)
             n_lacking = self.least_leaves - alive.sum()
             if n_lacking > 0:

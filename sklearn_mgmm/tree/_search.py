@@ -62,7 +62,8 @@ class Search:
         n_cells = min(int(_FINE_LEAVES * n_rows**0.5), n_rows // (d + 1) ** 2)
         if n_cells > _SPARE_LEAVES:
             best = self._better(best, self._trim(self._round(root, labels, n_cells)))
-        if not self._is_full(best):
+        # Cells that were forced on the rows may fill a limit that the rows do not need.
+        if not (self._is_full(best) and best.has_paid):
             best = self._better(best, self._round(root, labels))
         return self._improve(table, best)
 
@@ -102,7 +103,11 @@ class Search:
                 mixture = drawn.on(drawn.table.take(group_order(labels)))
                 is_settled = True
             else:
-                mixture, is_settled = self._challenge(mixture, drawn, labels)
+                # A leaf that the last sample could judge needs no further trial.
+                trial_rows = _ROWS_PER_LEAF if is_settled else np.inf
+                mixture, is_settled = self._challenge(
+                    mixture, drawn, labels, trial_rows
+                )
                 is_settled |= self._is_full(mixture)
         return mixture if mixture.converged else self.refiner.em(mixture)
 
@@ -116,15 +121,21 @@ class Search:
         return self.refiner.em(mixture, 1, draws=draws), labels
 
     def _challenge(
-        self, mixture: Mixture, drawn: Mixture, labels: Array
+        self,
+        mixture: Mixture,
+        drawn: Mixture,
+        labels: Array,
+        trial_rows: float = np.inf,
     ) -> tuple[Mixture, bool]:
         """Run a round. Return the better leaves, and whether it gained little."""
         best = self._better(mixture, drawn)
-        new = self._round(drawn, labels)
+        new = self._round(drawn, labels, trial_rows=trial_rows)
         is_settled = self._gain(best, new) < _LEAST_GAIN
+        if is_settled:
+            new = self._trim(new)
         if self._better(best, new) is best:  # The new order of the rows is the better.
             new = replace(best.on(new.table), objective=best.objective)
-        return self._trim(new) if is_settled else new, is_settled
+        return new, is_settled
 
     def _root(self, table: Table, dof: float) -> tuple[Mixture, Array]:
         """Fit one leaf, and draw its labels."""
@@ -135,11 +146,15 @@ class Search:
         return self._draw(replace(root, dof=dof))
 
     def _round(
-        self, mixture: Mixture, labels: Array, n_cells: int | None = None
+        self,
+        mixture: Mixture,
+        labels: Array,
+        n_cells: int | None = None,
+        trial_rows: float = np.inf,
     ) -> Mixture:
         """Grow, run EM, and prune."""
         refiner = self.refiner
-        grown = self._grow(mixture, labels, n_cells)
+        grown = self._grow(mixture, labels, n_cells, trial_rows)
         n_grown = grown.n_leaves
         if refiner.least_leaves == 1 and n_grown > refiner.most_leaves:
             grown = refiner.sharpen(grown, _N_PASSES)
@@ -152,7 +167,9 @@ class Search:
             )
         return pruned
 
-    def _grow(self, mixture: Mixture, labels: Array, n_cells: int | None) -> Mixture:
+    def _grow(
+        self, mixture: Mixture, labels: Array, n_cells: int | None, trial_rows: float
+    ) -> Mixture:
         """Grow Wilson's tree below each leaf, past what pays or to ``n_cells``."""
         refiner = self.refiner
         table = mixture.table
@@ -165,6 +182,7 @@ class Search:
             n_jobs=table.n_jobs,
             crisp=n_cells is not None,
             project=True,
+            trial_rows=trial_rows,
         )
         roots = [rows for rows in group_rows(labels, labels.max() + 1) if len(rows)]
         most = min(n_cells or self._room(), self._room())
@@ -180,7 +198,10 @@ class Search:
         if n_cells and refiner.least_leaves == 1 and len(grown) < refiner.most_leaves:
             kept = mixture.statistics
         by_leaf = table.take(group_order(growth.groups))
-        return refiner.start(by_leaf, grown.append(kept), mixture.dof, earlier)
+        start = refiner.start(by_leaf, grown.append(kept), mixture.dof, earlier)
+        needed = growth.splits[: refiner.most_leaves - 1]
+        n_paid = sum(n.margin > _LEAST_GAIN * n.weights.sum() for n in needed)
+        return replace(start, has_paid=n_paid > len(needed) / 2)
 
     def _trim(self, mixture: Mixture) -> Mixture:
         """Remove the weakest leaf for as long as that pays after EM.
@@ -188,7 +209,8 @@ class Search:
         A leaf that bridges two clusters is not missed once its neighbours have moved.
         """
         refiner = self.refiner
-        while refiner.least_leaves < mixture.n_leaves < refiner.most_leaves:
+        least = max(refiner.least_leaves, np.count_nonzero(mixture.earlier.weights))
+        while least < mixture.n_leaves < refiner.most_leaves:
             trial = refiner.em(refiner.prune(mixture, mixture.n_leaves - 1), _N_PASSES)
             gain = self._gain(mixture, trial)
             mixture = self._better(mixture, trial)

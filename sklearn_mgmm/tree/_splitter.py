@@ -89,6 +89,8 @@ class Splitter:
         probable child, which cuts tails off but gives more compact leaves.
     project : bool, default=False
         Whether to split a node on as many of its axes as its rows can estimate.
+    trial_rows : float, optional
+        A node of more rows than this is split only if that pays.
     max_depth : int, optional
         No node of this depth is split.
     """
@@ -101,6 +103,7 @@ class Splitter:
     n_jobs: int | None
     crisp: bool = False
     project: bool = False
+    trial_rows: float = np.inf
     max_depth: int | None = None
 
     def try_splits(self, batch: list[Node]) -> None:
@@ -133,7 +136,7 @@ class Splitter:
             node.cost = cost
             if gain > penalty * cost:
                 node.margin = gain - penalty * cost
-            else:  # Splits that do not pay come last, in order of gain.
+            elif len(node.rows) <= self.trial_rows:  # These come last, by their gain.
                 node.margin = -1 / (1 + max(gain, 0))
 
     def _split(self, node: Node) -> _Split:

@@ -16,12 +16,12 @@ from sklearn_mgmm._gaussian._moments import Gaussians, to_statistics
 from sklearn_mgmm._gaussian._statistics import Statistics
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import strided_sample
+from sklearn_mgmm._table._rows import distinct_rows
+from sklearn_mgmm._table._weights import weight_unit
 from sklearn_mgmm.tree._fitting import Fit, Prepared, finish, fit_tree, make_summary
 from sklearn_mgmm.tree._nodes import node_gaussians
-from sklearn_mgmm.tree._rows import distinct_rows
 from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._table import Background, Table
-from sklearn_mgmm.tree._weights import weight_unit
 
 # Rows are kept, and fitted again with each batch, until there are this many. So the
 # size of the batches matters little.

@@ -9,6 +9,8 @@ import numpy as np
 from sklearn_mgmm._gaussian._columns import Columns
 from sklearn_mgmm._gaussian._expectation import Expectation, e_step
 from sklearn_mgmm._gaussian._missing import fill_gaps, gappy_rows
+from sklearn_mgmm._gaussian._prior import Groups
+from sklearn_mgmm._gaussian._statistics import Statistics
 from sklearn_mgmm._gaussian._tiles import Factors
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm._sampling import weighted_sample
@@ -53,6 +55,7 @@ class Table:
     noise: Array  # (d,), the measurement variances
     background: Background
     n_jobs: int | None
+    heaviest: float = 1.0  # the most weight that a single row of evidence can have
 
     @property
     def n_distinct(self) -> int:
@@ -74,6 +77,10 @@ class Table:
         # A sample is no more evidence than the whole.
         worth = min(self.weights.sum() / size, 1.0)
         return replace(self.take(rows), weights=worth * repeats)
+
+    def groups(self, statistics: Statistics) -> Groups:
+        """Centre the statistics of some groups of these rows."""
+        return statistics.centered(self.noise, self.heaviest)
 
     def completed(
         self, factors: Factors, labels: Array, rng: np.random.Generator

@@ -7,10 +7,10 @@ from sklearn.metrics import adjusted_rand_score as ari
 
 from sklearn_mgmm import MGMMClustering
 from sklearn_mgmm._gaussian._density import Whitened
+from sklearn_mgmm._gaussian._mixture import FlatMixture
 from sklearn_mgmm._gaussian._moments import Gaussians
 from sklearn_mgmm.cluster._graph import NeighborGraph, build_graph
 from sklearn_mgmm.cluster._valleys import find_valleys
-from sklearn_mgmm.tree._mixture import FlatMixture
 
 GROUPS = np.arange(600) % 3
 

@@ -89,6 +89,12 @@ def test_a_look_alike_without_a_seed_stays_with_its_surroundings():
     assert_array_equal(hierarchy.cut(seeds=seeds)[0, ::10], [0, 1, 0, 1])
 
 
+def test_two_labels_share_one_superpixel():
+    seeds = unknown((10, 20))
+    seeds[:, 1], seeds[:, 8], seeds[:, 15] = 0, 1, 1
+    assert_array_equal(chain([1.0]).cut(seeds=seeds)[3], np.arange(20) > 4)
+
+
 def test_a_part_that_a_mask_cuts_off_gets_a_label():
     image = np.zeros((40, 90))
     image[:, 30:], image[:, 60:66] = 1, np.nan

@@ -29,6 +29,20 @@ def test_a_class_may_have_two_tones_and_keeps_its_number(phantom, names):
     assert np.mean(labels == np.array(names)[tones]) > 0.96
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("texture", "noise"), [(None, 0.6), ("filters", 0.3)])
+def test_one_dot_for_each_class_is_enough_wherever_it_lies(texture, noise, seed):
+    picture, truth = make_phantom((128, 128), 3, blur=10, noise=noise, random_state=0)
+    X, truth = ImageFeatures(texture=texture).fit_transform([picture]), truth.ravel()
+    image, rng = truth.reshape(128, 128), np.random.default_rng(seed)
+    seeds = np.full(image.shape, -1)
+    for k in range(3):
+        y, x = rng.choice(np.argwhere(ndimage.binary_erosion(image == k, iterations=2)))
+        seeds[y : y + 2, x : x + 2] = 2 - k
+    labels = StudentTSVGMM(random_state=0).fit_predict(X, seeds=seeds)
+    assert np.mean(labels == 2 - truth) > 0.9
+
+
 def test_fewer_gaussians_than_classes_are_refused(fitted):
     _, X, truth = fitted
     seeds = np.where(np.arange(len(X)) % 37 == 0, truth, -1)
@@ -122,6 +136,20 @@ def test_blocks_agree_with_the_whole_and_keep_the_marks(model, monkeypatch):
     assert lazy.npartitions > 1
     assert np.mean(lazy.compute() == whole) > 0.9995
     assert lazy[30, 400].compute() == seeds[30, 400]
+
+
+def test_a_stroke_corrects_its_surroundings_alone():
+    y, x = np.indices((100, 200))
+    discs = [np.hypot(y - 50, x - middle) < 12 for middle in (30, 100, 170)]
+    image = np.random.default_rng(0).normal(np.any(discs, axis=0), 0.1)
+    seeds = np.full(image.shape, -1)
+    seeds[5:95, 60:64] = 0
+    seeds[48:53, 22:38] = 1
+    seeds[49:52, 160:180] = 0  # The third disc looks the same, but is not wanted.
+    X = ImageFeatures().fit_transform([image])
+    labels = StudentTSVGMM().fit_predict(X, seeds=seeds).reshape(image.shape)
+    shares = [labels[disc].mean() for disc in discs]
+    assert shares == pytest.approx([1, 1, 0], abs=0.2)
 
 
 def test_shading_is_fitted_on_request():

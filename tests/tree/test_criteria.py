@@ -72,6 +72,7 @@ def test_criteria_match_scipy(n):
     assert_allclose(score("bayes_factor"), [gain, gain - factor - betaln(26, 41)])
 
 
+@np.errstate(over="ignore")  # The generator wraps around.
 def test_the_sampler_draws_from_the_posterior():
     rng = np.random.default_rng(0)
     X, node = (
@@ -79,11 +80,13 @@ def test_the_sampler_draws_from_the_posterior():
         rng.normal(size=(50, 2)),
     )
     A, d, a, c = update((np.cov(node.T, bias=True), 4, node.mean(axis=0), 1), X)
-    model = NodeModel(sums_of(node) / 50, np.zeros(3), np.zeros((3, 3)), np.zeros(3))
     state = np.ones(1, np.uint64)
+    model = NodeModel(
+        sums_of(node) / 50, np.zeros(3), np.zeros((3, 3)), np.zeros(3), state
+    )
     precisions, means, form = [], [], np.zeros((3, 3))
     for _ in range(6000):
-        _class_form(sums_of(X), model, state, True, form)
+        _class_form(sums_of(X), model, True, form)
         precisions.append(-(form + form.T)[1:, 1:])
         means.append(np.linalg.solve(precisions[-1], form[1:, 0]))
     assert_allclose(np.mean(precisions, axis=0), d * np.linalg.inv(A), rtol=0.04)
@@ -100,6 +103,7 @@ def test_the_sampler_draws_from_the_posterior():
         (_variates.gamma, (40.5,), "gamma"),
     ],
 )
+@np.errstate(over="ignore")
 def test_the_variates_have_their_distributions(draw, arguments, name):
     state = np.ones(1, np.uint64)
     values = np.array([draw(state, *arguments) for _ in range(5000)])
@@ -119,7 +123,7 @@ def test_a_split_shares_out_all_the_weight():
         4,
         16,
         True,
-        12345,
+        2**62 + 12345,
     )
     assert_allclose(
         pair.sum(axis=0), np.tril(sums_of(X.repeat(weights.astype(int), 0)))

@@ -51,7 +51,8 @@ def test_new_subjects_are_not_judged_by_the_leaves_of_others():
     new = rng.normal(size=(300, 8))
     one = fit(readings, n_components=1).score(new)
     assert fit(readings).score(new) > one - 3
-    assert fit(readings, backoff=0).score(new) < one - 30
+    assert fit(readings, n_components=60).score(new) > one - 3
+    assert fit(readings, n_components=60, backoff=0).score(new) < one - 30
 
 
 def test_a_refit_is_not_answered_by_the_model_before():

@@ -240,7 +240,7 @@ def test_bad_input_names_its_cause(arguments, message):
 
 
 def test_too_many_probabilities_are_refused(model, monkeypatch):
-    monkeypatch.setattr("sklearn_mgmm.tree._mixture.MAX_PROBABILITIES", 100)
+    monkeypatch.setattr("sklearn_mgmm._gaussian._mixture.MAX_PROBABILITIES", 100)
     with pytest.raises(ValueError, match="3,000 rows by 5 labels"):
         model.predict_proba(X)
 

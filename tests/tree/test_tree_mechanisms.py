@@ -140,9 +140,10 @@ def test_a_leaf_that_bridges_two_clusters_is_deleted_and_not_merged():
     z = table.Z[:, 0]
     sides = (z > z.mean()).astype(np.intp)
     labels = np.where(rng.random(2000) < 0.3, 2, sides)
-    refiner = settings.search(2000).refiner
+    search = settings.search(2000)
+    refiner = search.refiner
     start = refiner.start(table, Statistics.by_label(table.Z, table.weights, labels))
-    variances = refiner.prune(start, 3).leaves.covariances.ravel()
+    variances = search._trim(refiner.em(start, 1)).leaves.covariances.ravel()
     assert_allclose(variances, [z[sides == side].var() for side in (0, 1)], rtol=0.3)
 
 

@@ -8,8 +8,8 @@ from sklearn.utils.validation import validate_data
 
 from sklearn_mgmm._gaussian._columns import MAX_COLUMNS, check_width
 from sklearn_mgmm._runtime import Array
+from sklearn_mgmm._table import _dask
 from sklearn_mgmm._validation import check_table
-from sklearn_mgmm.tree import _dask
 
 
 def check_rows(
