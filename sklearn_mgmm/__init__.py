@@ -2,7 +2,7 @@
 
 from sklearn_mgmm.cluster import MGMMClustering
 from sklearn_mgmm.features import ImageFeatures, MotionFeatures, StereoFeatures
-from sklearn_mgmm.impute import MGMMImputer
+from sklearn_mgmm.impute import MGMMImputer, MGMMSynthesizer
 from sklearn_mgmm.outliers import MGMMOutlierDetector
 from sklearn_mgmm.segmentation import (
     MixtureSegmenter,
@@ -21,6 +21,7 @@ __all__ = [
     "MGMMClustering",
     "MGMMImputer",
     "MGMMOutlierDetector",
+    "MGMMSynthesizer",
     "MGMMTree",
     "MixtureSegmenter",
     "MotionFeatures",

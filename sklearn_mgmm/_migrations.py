@@ -1,6 +1,7 @@
 """Format versions of pickled estimators, and the migrations between them."""
 
 from inspect import signature
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,61 @@ def tree_from_format_2(state: State) -> State:
     if "tree_" not in state:
         return state
     return {**state, "backoff": 0.0, "backoff_": 0.0}
+
+
+def table_from_format_3(state: State) -> State:
+    """Every column was read as numbers, Booleans and dates too, and stays so."""
+    if "n_features_in_" not in state:
+        return state
+    n_features = state["n_features_in_"]
+    state["_columns"] = {
+        "names": list(state.get("feature_names_in_", range(n_features))),
+        "kinds": np.full(n_features, "number"),
+        "categories": [],
+        "library": None,
+        "types": [None] * n_features,
+        "marker": None,
+    }
+    return state
+
+
+def tree_from_format_3(state: State) -> State:
+    """The nodes had no probabilities of levels."""
+    if "tree_" in state:
+        state["tree_"].probability = np.empty((len(state["tree_"].weight), 0))
+    return table_from_format_3(state)
+
+
+def imputer_from_format_3(state: State) -> State:
+    """Make an ensemble of the one tree's density, with scores equal to the values."""
+    if "estimator_" not in state:
+        return state
+    state = table_from_format_3(state)
+    if isinstance(state["missing_values"], Real):
+        state["_columns"]["marker"] = state["missing_values"]
+    mixture = state.pop("estimator_")._density().nodes
+    margins = []
+    for low, high in zip(state["data_min_"], state["data_max_"], strict=True):
+        reach = 1e6 * (high - low)  # A row beyond the fitted range was extrapolated.
+        ends = np.unique([] if np.isnan(low) else [low - reach, high + reach])
+        margins.append(
+            {
+                "values": ends,
+                "counts": np.ones(len(ends)),
+                "is_tied": np.zeros(len(ends), bool),
+                "scores": ends,
+                "step": 0.0,
+            }
+        )
+    member = mixture.gaussians.marginal(mixture.varying)._asdict()
+    member["scored"] = np.flatnonzero(~np.isnan(state["data_min_"]))[mixture.varying]
+    member["probabilities"] = mixture.levels.table
+    state["_ensemble"] = {
+        "margins": margins,
+        "members": [member],
+        "sizes": mixture.levels.sizes,
+    }
+    return state
 
 
 def clustering_from_format_2(state: State) -> State:

@@ -1,9 +1,11 @@
-"""Even samples of rows and of pixels, drawn without random numbers."""
+"""Even samples of rows and of pixels, which vary less than independent draws."""
 
 from collections.abc import Sequence
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from sklearn_mgmm._runtime import Array
 
@@ -68,3 +70,29 @@ def patch_ranks(
         terms = (np.sqrt(3) * (patch + 1) + np.sqrt(2) * patch**2) % 1
         ranks = ranks + terms[along]
     return ranks - np.floor(ranks)
+
+
+class Strata(NamedTuple):
+    """Random numbers that are a Latin hypercube within each group of rows.
+
+    Each row's numbers are independent, as a generator's are. But in each column, a
+    group of m rows has one in every m-th of the distribution.
+    """
+
+    groups: Array  # (n_rows,)
+    rng: np.random.Generator
+
+    def random(self, shape: tuple[int, ...]) -> Array:
+        """Return uniform numbers (n_rows, n_columns)."""
+        groups = self.groups[:, None]
+        sizes = np.bincount(self.groups)
+        order = np.argsort(groups + self.rng.random(shape) / 2, axis=0)
+        ranks = np.argsort(order, axis=0) - (np.cumsum(sizes) - sizes)[groups]
+        return (ranks + self.rng.random(shape)) / sizes[groups]
+
+    def standard_normal(self, shape: tuple[int, ...]) -> Array:
+        """Return normal variates (n_rows, n_columns)."""
+        return ndtri(self.random(shape).clip(1e-16, 1 - 1e-16))
+
+
+Random = np.random.Generator | Strata

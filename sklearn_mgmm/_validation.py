@@ -82,8 +82,14 @@ def column_names(estimator: Any, given: Sequence[str] | None) -> Sequence[str]:
     return given
 
 
-def check_table(X: ArrayLike, **options: Any) -> Array:
-    """Return a table of floats, with NaN for a missing value. float32 is not copied."""
+def check_table(X: ArrayLike, *, as_objects: bool = False, **options: Any) -> Array:
+    """Return a table of floats, with NaN for a missing value. float32 is not copied.
+
+    With ``as_objects``, only its shape is checked, and its values stay as they are.
+    """
+    if as_objects:
+        objects = np.asarray(X, object)
+        return check_array(objects, dtype=None, ensure_all_finite=False, **options)
     numbers = as_numbers(plain_array(X))
     return check_array(
         numbers,

@@ -10,8 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.compose import ColumnTransformer
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.base import clone
 
 import sklearn_mgmm
 from sklearn_mgmm import MGMMImputer, MGMMTree
@@ -30,7 +29,6 @@ WORDS = ["owner", "tenant"] * 15
 DAY = 86_400e9
 
 
-@each_model
 @pytest.mark.parametrize(
     "column",
     [
@@ -44,20 +42,14 @@ DAY = 86_400e9
         pl.Series(WORDS, dtype=pl.Enum(WORDS[:2])),
     ],
 )
-def test_text_and_categories_are_refused_by_name(model, column):
+@pytest.mark.parametrize(
+    "model", [MGMMTree(categorical_features=None), sklearn_mgmm.StudentTSVGMM()]
+)
+def test_text_is_refused_by_name_where_numbers_are_needed(model, column):
     library = pd if isinstance(column, pd.Series) else pl
     frame = library.DataFrame({"income": INCOME, "housing": column})
-    with pytest.raises(ValueError, match=r"\['housing'\].*ColumnTransformer"):
-        model().fit(frame)
-
-
-def test_the_line_in_the_message_mends_it():
-    frame = pd.DataFrame({"income": INCOME, "housing": WORDS})
-    with pytest.raises(ValueError, match="with ColumnTransformer") as error:
-        MGMMTree().fit(frame)
-    line = str(error.value).split(" with ")[1].removesuffix(".")
-    names = {"ColumnTransformer": ColumnTransformer, "OneHotEncoder": OneHotEncoder}
-    assert MGMMTree().fit(eval(line, names).fit_transform(frame)).n_features_in_ == 3
+    with pytest.raises(ValueError, match="'housing' of X has text or categories"):
+        clone(model).fit(frame)
 
 
 @each_model

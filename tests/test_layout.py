@@ -66,6 +66,7 @@ def test_no_modules_import_each_other():
 
 def test_no_part_reads_the_private_attributes_of_another():
     shared = {"_asdict", "_make", "_replace", "_parameter_constraints"}
+    shared |= {"_map_rows", "_read", "_schema"}  # The models of tables inherit these.
     defined, read = defaultdict(set), defaultdict(set)
     for path in ROOT.rglob("*.py"):
         part = Path(path.relative_to(ROOT).parts[0]).stem
@@ -85,7 +86,8 @@ def test_no_part_reads_the_private_attributes_of_another():
     [
         ("ImageFeatures", "features._image_features"),
         ("MGMMClustering", "cluster._estimator"),
-        ("MGMMImputer", "impute"),
+        ("MGMMImputer", "impute._imputer"),
+        ("MGMMSynthesizer", "impute._synthesizer"),
         ("MGMMOutlierDetector", "outliers._estimator"),
         ("MGMMTree", "tree._estimator"),
         ("MixtureSegmenter", "segmentation._mixture_segmenter"),

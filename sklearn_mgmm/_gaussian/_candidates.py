@@ -16,6 +16,7 @@ from sklearn_mgmm._gaussian._tiles import (
     FARTHEST,
     TILE,
     Factors,
+    load,
     mahalanobis,
 )
 from sklearn_mgmm._runtime import Array, routine
@@ -30,21 +31,35 @@ class Candidates(NamedTuple):
     distances: Array  # (n_components, TILE), squared
     best: Array  # (TILE,), each row's greatest log-density, and later its total
     dims: Array  # (TILE,), the number of values that each row has
+    codes: Array  # (n_categorical, TILE), the rows' levels
     bounds: Array  # (n_components,), scratch
-    work: Array  # (3, TILE), scratch
+    work: Array  # (4, TILE), scratch
 
     @classmethod
-    def empty(cls, n_components: int) -> "Candidates":
-        """Allocate the arrays that ``find_candidates`` fills."""
+    def empty(cls, X: Array, factors: Factors) -> "Candidates":
+        """Allocate the arrays that ``find_candidates`` fills for rows of X."""
+        d, n_components = factors.means.shape
         return cls(
             components=np.empty(n_components, np.intp),
             table=np.empty((n_components, TILE)),
             distances=np.empty((n_components, TILE)),
             best=np.empty(TILE),
             dims=np.empty(TILE),
+            codes=np.empty((X.shape[1] - d, TILE), np.uint32),
             bounds=np.empty(n_components),
-            work=np.empty((3, TILE)),
+            work=np.empty((4, TILE)),
         )
+
+
+@routine
+def load_rows(X: Array, start: int, factors: Factors, tile: Array, codes: Array) -> int:
+    """Do as ``load``, and put the rows' levels in ``codes`` (n_categorical, TILE)."""
+    size = load(X, start, factors.center, tile)
+    for j in range(len(codes)):
+        for i in range(TILE):
+            code = X[start + min(i, size - 1), len(factors.center) + j]
+            codes[j, i] = code if code >= 0 else code + factors.levels.shape[1]
+    return size
 
 
 @routine
@@ -101,16 +116,21 @@ def _evaluate(
     out = found.table[slot]
     distances = found.distances[slot]
     errors = found.work[2]
+    of_levels = found.work[3]
     for i in range(TILE):
         out[i] = 0.0
         errors[i] = factors.errors[k]
+        of_levels[i] = 0.0
+    for j in range(len(found.codes)):
+        for i in range(TILE):
+            of_levels[i] += factors.levels[k, found.codes[j, i]]
     if gaps is None:
         mahalanobis(tile, factors.whiteners[k], found.work, distances)
     else:
         bound_marginals(tile, factors, k, distances, out)
         _add_log_kernels(distances, factors.peaks[k], factors.dof, found.dims, out)
         for i in range(TILE):
-            if out[i] < found.best[i] - cutoff - 1e-6:
+            if out[i] + of_levels[i] < found.best[i] - cutoff - 1e-6:
                 out[i] = -FARTHEST
                 continue
             condition(tile, i, factors, k, gaps)
@@ -120,6 +140,7 @@ def _evaluate(
         mahalanobis(gaps.filled, factors.whiteners[k], found.work, distances)
     for i in range(TILE):
         distances[i] += errors[i]
+        out[i] += of_levels[i]
     _add_log_kernels(distances, factors.peaks[k], factors.dof, found.dims, out)
 
 
@@ -139,7 +160,7 @@ def find_candidates(
     that the bound rules out most other components. If ``near`` (n_components,) marks
     some components but not all, only those are tried.
     """
-    components, table, _, best, dims, bounds, _ = found
+    components, table, _, best, dims, _, bounds, _ = found
     n_components = len(factors.peaks)
     for i in range(TILE):
         best[i] = -np.inf

@@ -16,7 +16,7 @@ SURVEY_SIZE = 4096
 # A table with no more distinct rows than this holds levels, and their counts.
 FEW_LEVELS = 16
 # In squared steps. At 0.19, splitting on four even dummy columns gains just nothing.
-_FLAG_VARIANCE = 0.2
+FLAG_VARIANCE = 0.2
 # A value this many interquartile ranges beyond the quartiles does not set the scale.
 _FENCE = 10
 # A range of more scales than this would overflow the higher moments.
@@ -44,12 +44,15 @@ class Columns(NamedTuple):
     def standardize(self, X: Array) -> Array:
         """Return a float64 copy of the varying columns, in units of their spread.
 
-        X has the shape (n_rows, n_features), and the result (n_rows, n_varying).
+        X has the shape (n_rows, n_features), and the result (n_rows, n_varying). Codes
+        of categories may follow in both.
         """
         keep = self.varying
-        varying = X if len(keep) == X.shape[1] else X[:, keep]
-        Z = np.subtract(varying, self.center[keep], order="C")
-        Z /= self.scale[keep]
+        n_codes = X.shape[1] - len(self.scale)
+        if len(keep) < len(self.scale):
+            X = np.delete(X, np.flatnonzero(self.scale == 0), axis=1)
+        Z = np.subtract(X, np.append(self.center[keep], np.zeros(n_codes)), order="C")
+        Z /= np.append(self.scale[keep], np.ones(n_codes))
         return Z
 
     def standardize_gaussians(self, gaussians: Gaussians) -> Gaussians:
@@ -104,7 +107,7 @@ def describe_columns(
 
 
 def blur_flags(
-    columns: Columns, survey: Array, variance: float = _FLAG_VARIANCE
+    columns: Columns, survey: Array, variance: float = FLAG_VARIANCE
 ) -> Columns:
     """Give two-valued columns beside measured ones a larger measurement variance.
 
@@ -139,7 +142,7 @@ def blur_point_masses(columns: Columns, survey: Array) -> Columns:
             step = abs(np.median(values[values != levels[mode]]) - levels[mode])
             # The value may be a sentinel, far outside the column's spread.
             step = min(step, 2 * columns.scale[j]) * min(2 * excess, 1)
-            variance[j] = max(variance[j], _FLAG_VARIANCE * step**2)
+            variance[j] = max(variance[j], FLAG_VARIANCE * step**2)
     return columns._replace(variance=variance)
 
 

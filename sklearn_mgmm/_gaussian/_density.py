@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_mgmm._gaussian import _dense, _kernels
 from sklearn_mgmm._gaussian._candidates import Candidates
+from sklearn_mgmm._gaussian._categorical import Levels
 from sklearn_mgmm._gaussian._cholesky import whiten_in_place
 from sklearn_mgmm._gaussian._gaps import LOG_2_PI, Gaps
 from sklearn_mgmm._gaussian._moments import Gaussians
@@ -47,11 +48,13 @@ class Whitened(NamedTuple):
     covariances: Array  # (n_components, d, d)
     whiteners: Array  # (n_components, d, d), the inverse Cholesky factors
     log_dets: Array  # (n_components,)
+    levels: Levels  # the probabilities in any categorical columns
 
     @classmethod
-    def of(cls, gaussians: Gaussians) -> "Whitened":
+    def of(cls, gaussians: Gaussians, levels: Levels | None = None) -> "Whitened":
         """Factor the covariances."""
-        return cls(*gaussians, *whiten(gaussians.covariances))
+        levels = levels or Levels.none(len(gaussians.weights))
+        return cls(*gaussians, *whiten(gaussians.covariances), levels)
 
     @property
     def gaussians(self) -> Gaussians:
@@ -60,7 +63,12 @@ class Whitened(NamedTuple):
 
     def take(self, components: Array) -> "Whitened":
         """Keep some components."""
-        return Whitened(*(array[components] for array in self))
+        return Whitened(
+            *self.gaussians.take(components),
+            self.whiteners[components],
+            self.log_dets[components],
+            self.levels.take(components),
+        )
 
 
 def factorize(
@@ -78,7 +86,7 @@ def factorize(
     ``center`` and ``noise`` have the shape (d,). The default centre is the mean of the
     heaviest component. A finite ``dof`` makes the components Student-t.
     """
-    weights, means, covariances, inverse, log_dets = gaussians
+    weights, means, covariances, inverse, log_dets, levels = gaussians
     if center is None:
         center = means[np.argmax(weights)]
     noise = np.zeros(len(center)) if noise is None else np.array(noise, float)
@@ -93,6 +101,7 @@ def factorize(
         spreads=np.sqrt(covariances.diagonal(axis1=1, axis2=2).T, order="C"),
         noise=noise,
         errors=np.einsum("kij,kij->kj", inverse, inverse) @ noise,
+        levels=levels.log_table(),
         dof=float(dof),
     )
 
@@ -141,7 +150,7 @@ def classify(
         rows = X[task] if order is None else X.take(order[task], axis=0)
         out = np.empty(len(rows), np.intp)
         rows = _block(rows, columns)
-        found = Candidates.empty(len(factors.peaks))
+        found = Candidates.empty(rows, factors)
         _kernels.classify(rows, factors, found, Gaps.of(rows, factors), out)
         labels[places] = out
 
@@ -181,7 +190,7 @@ def posterior(
 
     def run(task: slice) -> None:
         rows = _block(X[task], columns)
-        found = Candidates.empty(n_components)
+        found = Candidates.empty(rows, factors)
         _kernels.posterior(
             rows, factors, found, Gaps.of(rows, factors), log_density[task], table[task]
         )

@@ -53,8 +53,8 @@ def e_step(
 
     Parameters
     ----------
-    Z : ndarray of shape (n_rows, d)
-        The rows, which may hold NaN.
+    Z : ndarray of shape (n_rows, d + n_categorical)
+        The rows, whose measurements may be NaN.
     weights, floors : ndarray of shape (n_rows,)
         Their weights, and the log-density below which each is an outlier. An outlier
         scores its floor.
@@ -90,10 +90,11 @@ def e_step(
             unseen=np.zeros((n_components, n_unseen, n_unseen)),
             weights=np.zeros(n_components),
             squares=np.zeros(n_components),
+            levels=np.zeros(factors.levels.shape),
             entropies=np.zeros(pairs.shape),
             losses=np.zeros(n_components),
         )
-        shifts = _student_shifts(rows, factors.dof)
+        shifts = _student_shifts(rows[:, :d], factors.dof)
         total, entropy, outliers = _kernels.expectation(
             rows,
             readonly(weights[task]),
@@ -101,7 +102,7 @@ def e_step(
             factors,
             np.inf if plain else factors.dof,
             pairs,
-            Candidates.empty(n_components),
+            Candidates.empty(rows, factors),
             gaps,
             marks[task.start // TILE :],
             uniforms[task],
@@ -125,7 +126,7 @@ def e_step(
         log_likelihood=total,
         entropy=entropy,
         outliers=outliers,
-        statistics=Statistics(mirror(moments), sums.squares),
+        statistics=Statistics(mirror(moments), sums.squares, sums.levels[:, :-2]),
         entropies=sums.entropies,
         losses=sums.losses,
     )

@@ -32,7 +32,7 @@ class Gaps(NamedTuple):
         """Make room for rows (n_rows, d). None compiles a kernel without this work."""
         if not np.isnan(X.min(initial=0)):  # quicker than a mask, and no memory
             return None
-        d = X.shape[1]
+        d = len(factors.center)
         inverses = factors.whiteners[..., 1:]
         return cls(
             precisions=inverses.swapaxes(1, 2) @ inverses,

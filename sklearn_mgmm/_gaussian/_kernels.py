@@ -1,14 +1,19 @@
 """Compiled passes of a mixture over rows: labels, densities and the E-step.
 
-In each, X has the shape (n_rows, d), ``found`` is scratch, and ``gaps`` is
-``Gaps.of(X, factors)``.
+In each, X has the shape (n_rows, d + n_categorical), ``found`` is scratch, and
+``gaps`` is ``Gaps.of(X, factors)``.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._candidates import Candidates, find_candidates, normalize
+from sklearn_mgmm._gaussian._candidates import (
+    Candidates,
+    find_candidates,
+    load_rows,
+    normalize,
+)
 from sklearn_mgmm._gaussian._gaps import Gaps, add_covariance, condition, find_gaps
 from sklearn_mgmm._gaussian._tiles import TILE, Factors, add_rows, load
 from sklearn_mgmm._runtime import Array, kernel, routine
@@ -29,6 +34,7 @@ class Sums(NamedTuple):
     unseen: Array  # (n_components, d, d), likewise, of the covariance of the gaps
     weights: Array  # (n_components,), which differ from the moments' for Student-t's
     squares: Array  # (n_components,), of the sample weights
+    levels: Array  # (n_components, n_levels + 2), the weight of each code
     entropies: Array  # (n_components, n_partners), of the labels in each pair
     losses: Array  # (n_components,), of log-likelihood, if each alone were deleted
 
@@ -38,13 +44,13 @@ def classify(
     X: Array, factors: Factors, found: Candidates, gaps: Gaps | None, labels: Array
 ) -> None:
     """Write the most probable component (n_rows,) of each row; the first of a tie."""
-    tile = np.empty((X.shape[1] + 1, TILE))
+    tile = np.empty((len(factors.center) + 1, TILE))
     components = found.components
     near = np.zeros(len(components), np.bool_)
     winner = found.work[0]  # labels as floats, so that a vectorised minimum breaks ties
     count: Any = np.intp(0)  # A literal 0 would compile the routines twice.
     for start in range(0, len(X), TILE):
-        size = load(X, start, factors.center, tile)
+        size = load_rows(X, start, factors, tile, found.codes)
         count = find_candidates(tile, factors, 0.0, near, found, count, gaps)
         for i in range(TILE):
             winner[i] = len(components)
@@ -70,11 +76,11 @@ def posterior(
 
     ``proba`` holds zeros of shape (n_rows, n_components), or has no rows.
     """
-    tile = np.empty((X.shape[1] + 1, TILE))
+    tile = np.empty((len(factors.center) + 1, TILE))
     near = np.zeros(len(factors.peaks), np.bool_)
     count: Any = np.intp(0)
     for start in range(0, len(X), TILE):
-        size = load(X, start, factors.center, tile)
+        size = load_rows(X, start, factors, tile, found.codes)
         count = find_candidates(tile, factors, NEGLIGIBLE, near, found, count, gaps)
         normalize(found, count, NEGLIGIBLE)
         for i in range(size):
@@ -151,7 +157,7 @@ def expectation(
     A row at a squared distance δ counts (tail + d) / (tail + δ) times in the moments.
     Return the log-likelihood, the entropy of the labels, and the outliers' weight.
     """
-    tile = np.empty((X.shape[1] + 1, TILE))
+    tile = np.empty((len(factors.center) + 1, TILE))
     inlying = np.empty(TILE)
     heights = np.empty(TILE)
     row = np.empty(len(tile))
@@ -160,7 +166,7 @@ def expectation(
     outliers = 0.0
     count: Any = np.intp(0)
     for start in range(0, len(X), TILE):
-        size = load(X, start, factors.center, tile)
+        size = load_rows(X, start, factors, tile, found.codes)
         listed = near[start // TILE]
         count = find_candidates(tile, factors, EM_CUTOFF, listed, found, count, gaps)
         normalize(found, count, EM_CUTOFF)
@@ -196,6 +202,10 @@ def expectation(
             listed[k] = n_rows > _NEAR_ROWS
             sums.weights[k] += weight
             sums.squares[k] += square
+            for j in range(len(found.codes)):
+                for i in range(TILE):
+                    if shares[i] > 0:
+                        sums.levels[k, found.codes[j, i]] += shares[i]
             rows = tile
             if gaps is not None:
                 rows = gaps.filled
@@ -226,7 +236,7 @@ def fill(
     Standard ``normals`` (n_rows, d) give a draw, and zeros the mean. ``variances``
     (n_rows, d) gets the conditional variance of each gap added.
     """
-    tile = np.empty((X.shape[1] + 1, TILE))
+    tile = np.empty((len(factors.center) + 1, TILE))
     for start in range(0, len(X), TILE):
         size = load(X, start, factors.center, tile)
         find_gaps(tile, gaps)

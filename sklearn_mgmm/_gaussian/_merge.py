@@ -89,6 +89,10 @@ def nearest_partners(gaussians: Whitened, n_partners: int) -> Array:
         return np.empty((len(gaussians.weights), 0), np.intp)
     # Single precision is several times faster, and is enough for a ranking.
     costs = squared_distances(gaussians.means, gaussians).clip(max=1e30)
+    shares = gaussians.levels.table
+    if shares.size:  # Twice a divergence is like a squared distance.
+        cross = np.log(shares) @ shares.T
+        costs += 2 * (cross.diagonal() - cross)
     costs = costs.astype(np.float32)
     weights = gaussians.weights.astype(np.float32).clip(min=1e-30)
     costs *= weights / (weights[:, None] + weights)

@@ -9,6 +9,7 @@ from sklearn_mgmm._gaussian._density import posterior
 from sklearn_mgmm._gaussian._gaps import Gaps
 from sklearn_mgmm._gaussian._tiles import Factors
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
+from sklearn_mgmm._sampling import Random
 
 # A component with less than this share of a row does not help to fill it.
 _NEGLIGIBLE = 1e-9
@@ -22,7 +23,7 @@ def gappy_rows(X: Array) -> Array:
 
 
 def fill_gaps(
-    X: Array, components: Array, factors: Factors, rng: np.random.Generator | None
+    X: Array, components: Array, factors: Factors, rng: Random | None
 ) -> tuple[Array, Array]:
     """Fill each row from its own component, with the mean or, given ``rng``, a draw.
 
@@ -43,7 +44,7 @@ def conditional_moments(X: Array, factors: Factors) -> tuple[Array, Array]:
     """Return the mean and variance of each entry of X (n_rows, d), given its row."""
     means = np.empty(X.shape)
     variances = np.empty(X.shape)
-    for block, proba in _posteriors(X, factors):
+    for block, proba in posteriors(X, factors):
         rows, components = np.nonzero(proba > _NEGLIGIBLE)
         filled, spreads = fill_gaps(X[block][rows], components, factors, None)
         starts = np.searchsorted(rows, np.arange(len(proba)))
@@ -59,17 +60,17 @@ def conditional_moments(X: Array, factors: Factors) -> tuple[Array, Array]:
     return means, variances
 
 
-def conditional_draws(X: Array, factors: Factors, rng: np.random.Generator) -> Array:
-    """Return a copy of X (n_rows, d) with each gap drawn, given its row."""
-    drawn = np.empty(X.shape)
-    for block, proba in _posteriors(X, factors):
-        passed = proba.cumsum(axis=1)[:, :-1] <= rng.random((len(proba), 1))
-        components = passed.sum(axis=1)  # a draw, by the inverse of the CDF
-        drawn[block], _ = fill_gaps(X[block], components, factors, rng)
-    return drawn
+def draw_components(X: Array, factors: Factors, rng: Random) -> Array:
+    """Draw a component (n_rows,) for each row of X, from its responsibilities."""
+    uniforms = rng.random((len(X), 1))
+    components = np.empty(len(X), np.intp)
+    for block, proba in posteriors(X, factors):
+        passed = proba.cumsum(axis=1)[:, :-1] <= uniforms[block]
+        components[block] = passed.sum(axis=1)  # by the inverse of the CDF
+    return components
 
 
-def _posteriors(X: Array, factors: Factors) -> Iterator[tuple[slice, Array]]:
+def posteriors(X: Array, factors: Factors) -> Iterator[tuple[slice, Array]]:
     """Yield blocks of rows that fit in memory, and their responsibilities."""
     for block in blocks(len(X), BLOCK_VALUES // (2 * factors.means.size + 1) + 1):
         yield block, posterior(X[block], factors, None, proba=True)[1]

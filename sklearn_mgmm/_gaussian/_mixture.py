@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sklearn_mgmm._gaussian._categorical import MISSING, Levels
 from sklearn_mgmm._gaussian._density import (
     Whitened,
     classify,
@@ -11,10 +12,11 @@ from sklearn_mgmm._gaussian._density import (
     posterior,
 )
 from sklearn_mgmm._gaussian._missing import (
-    conditional_draws,
     conditional_moments,
+    draw_components,
     fill_gaps,
     gappy_rows,
+    posteriors,
 )
 from sklearn_mgmm._gaussian._moments import ROUNDING, Gaussians
 from sklearn_mgmm._gaussian._tiles import Factors
@@ -42,13 +44,22 @@ class FlatMixture:
         The components, over all the columns.
     constant : ndarray of bool, of shape (n_features,)
         The columns in which the fit saw one value. They are ignored.
+    levels : Levels, optional
+        The components' probabilities in categorical columns. Their codes then follow
+        the n_features measurements of every row.
     """
 
-    def __init__(self, gaussians: Gaussians, constant: Array) -> None:
+    def __init__(
+        self, gaussians: Gaussians, constant: Array, levels: Levels | None = None
+    ) -> None:
         self.gaussians = gaussians
         self.constant = constant
         self.varying = np.flatnonzero(~constant)
-        self._whitened = Whitened.of(gaussians.marginal(self.varying))
+        self._whitened = Whitened.of(gaussians.marginal(self.varying), levels)
+        self.levels = self._whitened.levels
+        self._used = np.append(
+            self.varying, len(constant) + np.arange(len(self.levels.sizes))
+        )
 
     @cached_property
     def _factors(self) -> Factors:
@@ -59,57 +70,64 @@ class FlatMixture:
 
         X is (n_rows, n_features), and ``order`` and the result are (n_rows,).
         """
-        return classify(X, self._factors, n_jobs, self.varying, order)
+        return classify(X, self._factors, n_jobs, self._used, order)
 
     def proba(self, X: Array, n_jobs: int | None) -> Array:
         """Return the responsibilities, of shape (n_rows, n_components)."""
         check_probabilities(len(X), len(self.gaussians.weights))
-        return posterior(X, self._factors, n_jobs, self.varying, proba=True)[1]
+        return posterior(X, self._factors, n_jobs, self._used, proba=True)[1]
 
     def log_density(self, X: Array, n_jobs: int | None) -> Array:
         """Return the log-density (n_rows,) of the values that each row has."""
-        return posterior(X, self._factors, n_jobs, self.varying, proba=False)[0]
+        return posterior(X, self._factors, n_jobs, self._used, proba=False)[0]
 
     def impute(self, X: Array, rng: np.random.Generator | None) -> Array:
         """Fill the gaps with their conditional means or, given ``rng``, with a draw.
 
         The result is a copy of X, of shape (n_rows, n_features).
         """
-        filled = np.where(np.isnan(X) & self.constant, self.gaussians.means[0], X)
-        places = np.ix_(gappy_rows(X), self.varying)
-        rows = X[places]
+        d = len(self.constant)
+        filled = np.array(X, float)
+        np.copyto(
+            filled[:, :d],
+            self.gaussians.means[0],
+            where=np.isnan(X[:, :d]) & self.constant,
+        )
+        gaps = np.isnan(filled)
+        gaps[:, d:] = X[:, d:] == MISSING
+        places = np.ix_(gaps.any(axis=1), self._used)
+        rows = filled[places]
         if rng is None:
             guesses, _ = conditional_moments(rows, self._factors)
+            for block, proba in (
+                posteriors(rows, self._factors) if len(self.levels.sizes) else ()
+            ):
+                blend = self.levels.holding(proba @ self.levels.table)
+                guesses[block, len(self.varying) :] = blend.modes()
         else:
-            guesses = conditional_draws(rows, self._factors, rng)
-        filled[places] = np.where(np.isnan(rows), guesses, rows)
+            components = draw_components(rows, self._factors, rng)
+            guesses, _ = fill_gaps(rows, components, self._factors, rng)
+            guesses[:, len(self.varying) :] = self.levels.draw(components, rng)
+        filled[places] = np.where(gaps[places], guesses, rows)
         return filled
 
     def draw(self, components: Array, rng: np.random.Generator) -> Array:
-        """Draw rows (n, n_features), one from each of ``components`` (n,)."""
-        drawn = self.gaussians.marginal(self.varying).draw(components, rng)
-        if not self.constant.any():
-            return drawn
+        """Draw a row from each of ``components`` (n,)."""
         X = self.gaussians.means[components]
-        X[:, self.varying] = drawn
-        return X
+        X[:, self.varying] = self.gaussians.marginal(self.varying).draw(components, rng)
+        return np.hstack([X, self.levels.draw(components, rng)])
 
     def regress(
-        self,
-        X: Array,
-        inputs: Array,
-        targets: Array,
-        labels: Array | None,
-        n_jobs: int | None,
+        self, X: Array, n_targets: int, labels: Array | None, n_jobs: int | None
     ) -> tuple[Array, Array]:
-        """Return the conditional mean and variance of some columns, given others.
+        """Return the conditional moments of the last measurements, given the rest.
 
         Parameters
         ----------
         X : ndarray of shape (n_rows, n_inputs)
-            The input columns alone.
-        inputs, targets : ndarray of shape (n_inputs,) and (n_targets,)
-            Indices of columns.
+            The other measurements, and any codes.
+        n_targets : int
+            The number of measurements to predict.
         labels : ndarray of shape (n_rows,), or None
             The component of each row. With None, all are blended by their posterior.
         n_jobs : int or None
@@ -121,7 +139,10 @@ class FlatMixture:
             Of the targets.
         """
         gaussians = self.gaussians
-        given = FlatMixture(gaussians.marginal(inputs), self.constant[inputs])
+        inputs, targets = np.split(np.arange(len(self.constant)), [-n_targets])
+        given = FlatMixture(
+            gaussians.marginal(inputs), self.constant[inputs], self.levels
+        )
         coef, intercept = gaussians.regression(inputs, targets)
         cross = gaussians.covariances[:, targets][:, :, inputs]
         own = gaussians.covariances[:, targets, targets]
@@ -132,7 +153,7 @@ class FlatMixture:
 
         means, variances = np.empty((2, len(X), len(targets)))
         for block in blocks(len(X), BLOCK_VALUES // max(residuals.size, coef[0].size)):
-            x = X[block] - center
+            x = X[block, : len(inputs)] - center
             if labels is None:
                 proba = given.proba(X[block], n_jobs)
                 lines = np.tensordot(x, coef, axes=(1, 2)) + at_center
@@ -147,13 +168,13 @@ class FlatMixture:
 
         # Rows with gaps came out as NaN above. Their targets become further gaps.
         gappy = gappy_rows(X)
-        rows = np.pad(X[gappy], [(0, 0), (0, len(targets))], constant_values=np.nan)
-        joint = factorize(Whitened.of(gaussians.marginal(np.append(inputs, targets))))
+        rows = np.insert(X[gappy], [len(inputs)] * n_targets, np.nan, axis=1)
+        joint = factorize(Whitened.of(gaussians, self.levels))
         if labels is None:
             moments = conditional_moments(rows, joint)
         else:
             moments = fill_gaps(rows, labels[gappy], joint, None)
-        means[gappy], variances[gappy] = (each[:, len(inputs) :] for each in moments)
+        means[gappy], variances[gappy] = (each[:, targets] for each in moments)
         return means, variances
 
     def affine(self, maps: Array, shift: Array) -> tuple[Gaussians, Array]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
+from sklearn_mgmm._gaussian._categorical import Levels, learn_prior, log_evidence
 from sklearn_mgmm._gaussian._density import Whitened, whiten
 from sklearn_mgmm._gaussian._gaps import LOG_2_PI
 from sklearn_mgmm._gaussian._moments import Gaussians
@@ -47,14 +48,17 @@ FAMILIES = {
         Family(diagonal_scale=False, diagonal_components=False, dof_grid=_DOF_GRID),
     ],
 }
+COVARIANCE_TYPES = set(FAMILIES)
+FAMILIES["correlated"] = FAMILIES["auto"][2:]
 
 
 class Prior(NamedTuple):
-    """One inverse-Wishart prior."""
+    """An inverse-Wishart prior, and a Dirichlet for each categorical column."""
 
     scale: Array  # B, of shape (d, d)
     dof: float  # ν
     family: Family
+    levels: Levels = Levels.none(1)  # pseudo-counts
 
 
 class Groups(NamedTuple):
@@ -65,6 +69,7 @@ class Groups(NamedTuple):
     dofs: Array  # (n_groups,), what is left of each count once the mean is known
     means: Array  # (n_groups, d)
     scatters: Array  # (n_groups, d, d), with the measurement variance
+    levels: Levels  # the independent rows that have each
 
     @property
     def units(self) -> Array:
@@ -79,7 +84,7 @@ class Scores(NamedTuple):
     evidence: Array  # (n_groups,), the log marginal likelihood
 
 
-def estimate(groups: Groups, prior: Prior) -> Gaussians:
+def estimate(groups: Groups, prior: Prior) -> Whitened:
     """Take the M-step: each covariance is the inverse of its expected precision."""
     scatters = groups.scatters
     if prior.family.diagonal_components:
@@ -89,18 +94,28 @@ def estimate(groups: Groups, prior: Prior) -> Gaussians:
         covariances /= (prior.dof + groups.dofs)[:, None, None]
     else:
         covariances = np.repeat(prior.scale[None], len(scatters), axis=0)
-    return Gaussians(groups.weights / groups.weights.sum(), groups.means, covariances)
+    shares = groups.weights / groups.weights.sum()
+    levels = groups.levels.posterior(prior.levels)
+    return Whitened.of(Gaussians(shares, groups.means, covariances), levels)
 
 
-def tie(groups: Groups, family: Family) -> Prior:
+def _tie(groups: Groups, prior: Prior) -> Prior:
     """Return the prior of that family that gives every group the pooled covariance."""
     pooled = groups.scatters.sum(axis=0) / groups.dofs.sum()
-    scale = np.diag(pooled.diagonal()) if family.diagonal_scale else pooled
-    return Prior(scale=scale, dof=TIED, family=family)
+    scale = np.diag(pooled.diagonal()) if prior.family.diagonal_scale else pooled
+    return prior._replace(scale=scale, dof=TIED)
 
 
-def log_likelihoods(groups: Groups, gaussians: Whitened) -> Array:
-    """Return the log-likelihood (n_groups,) of each group under its own Gaussian."""
+def log_likelihoods(groups: Groups, leaves: Whitened) -> Array:
+    """Return the log-likelihood (n_groups,) of each group under its own leaf."""
+    return _gaussian_fit(groups, leaves) + _categorical_fit(groups, leaves)
+
+
+def _categorical_fit(groups: Groups, leaves: Whitened) -> Array:
+    return np.einsum("kl,kl->k", groups.levels.table, np.log(leaves.levels.table))
+
+
+def _gaussian_fit(groups: Groups, gaussians: Whitened) -> Array:
     whiteners = gaussians.whiteners
     gaps = whiteners @ (groups.means - gaussians.means)[..., None]
     per_row = gaussians.log_dets + (gaps**2 + LOG_2_PI).sum(axis=(1, 2))
@@ -110,8 +125,8 @@ def log_likelihoods(groups: Groups, gaussians: Whitened) -> Array:
 
 def score(groups: Groups, prior: Prior) -> Scores:
     """Score groups under a fixed prior."""
-    estimates = Whitened.of(estimate(groups, prior))
-    fit = log_likelihoods(groups, estimates)
+    estimates = estimate(groups, prior)
+    fit = _gaussian_fit(groups, estimates)
     d = len(prior.scale)
     nu = prior.dof
     n = groups.dofs
@@ -122,7 +137,10 @@ def score(groups: Groups, prior: Prior) -> Scores:
     else:
         evidence = fit + (groups.counts - n) * (log_det + d * LOG_2_PI) / 2
     of_means = d / 2 * (LOG_2_PI + 1 + np.log(np.maximum(groups.counts, 1)))
-    return Scores(fit=fit, evidence=evidence - of_means)
+    evidence += log_evidence(groups.levels, prior.levels).sum(axis=1)
+    return Scores(
+        fit=fit + _categorical_fit(groups, estimates), evidence=evidence - of_means
+    )
 
 
 def prior_cost(dofs: Array, dof: Array | float, family: Family, d: int) -> Array:
@@ -151,7 +169,7 @@ def rescale(groups: Groups, prior: Prior, estimates: Whitened) -> Prior:
     step multiplies B by the ratio of those two sums.
     """
     if prior.dof >= TIED:
-        return tie(groups, prior.family)
+        return _tie(groups, prior)
     shares = np.array([np.full(len(groups.dofs), prior.dof), groups.dofs])
     shares /= prior.dof + groups.dofs
     if prior.family.diagonal_scale:
@@ -204,14 +222,17 @@ def learn(groups: Groups, covariance_type: str, last: Prior | None = None) -> Pr
     few_rows = groups.dofs.sum() < 2 * groups.means.shape[1]
     others = [family for family in others if family.diagonal_scale or not few_rows]
 
+    levels = learn_prior(groups.levels)
+
     def fit(family: Family) -> tuple[Prior, float]:
         if last is not None and last.family is family:
-            prior = last
+            prior = last._replace(levels=levels)
         else:
-            prior, _ = choose_dof(groups, tie(groups, family))
+            pooled = _tie(groups, Prior(np.empty(0), TIED, family, levels))
+            prior, _ = choose_dof(groups, pooled)
         while True:
             before = prior.scale.diagonal()
-            prior = rescale(groups, prior, Whitened.of(estimate(groups, prior)))
+            prior = rescale(groups, prior, estimate(groups, prior))
             if (prior.scale.diagonal() > 10 * _LEAST_STEP * before).all():
                 return choose_dof(groups, prior)
 

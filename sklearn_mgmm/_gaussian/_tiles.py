@@ -24,6 +24,7 @@ class Factors(NamedTuple):
     spreads: Array  # (d, n_components), the marginal standard deviations
     noise: Array  # (d,), the measurement variances
     errors: Array  # (n_components,), what they add to a squared distance, on average
+    levels: Array  # (n_components, n_levels + 2), the log-probability of each code
     dof: float  # of Student-t components; infinite for Gaussians
 
 
@@ -37,7 +38,7 @@ def load(X: Array, start: int, center: Array, tile: Array) -> int:
     for i in range(TILE):
         row = start + min(i, size - 1)
         tile[0, i] = 1.0
-        for j in range(X.shape[1]):
+        for j in range(len(center)):
             tile[j + 1, i] = X[row, j] - center[j]
     return size
 

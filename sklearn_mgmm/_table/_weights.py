@@ -24,14 +24,15 @@ _FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1])
 _MARGIN = 2
 
 
-def weight_unit(Z: Array, weights: Array) -> tuple[float, bool]:
+def weight_unit(Z: Array, weights: Array, n_codes: int = 0) -> tuple[float, bool]:
     """Return the weight of one independent draw, and whether the weights are counts.
 
     Z holds distinct, standardised rows. Where they are scattered, a repeat is a copy,
     and Kish's effective size applies. On a filled grid the weights are counts, in
     whatever unit makes their noise Poisson.
 
-    Z has the shape (n_rows, d), and ``weights`` (n_rows,).
+    Z has the shape (n_rows, d), and ``weights`` (n_rows,). Its last ``n_codes`` columns
+    are categories, in which rows repeat by chance.
     """
     if weights.min() == weights.max() <= 1:
         return float(weights[0]), False
@@ -42,6 +43,10 @@ def weight_unit(Z: Array, weights: Array) -> tuple[float, bool]:
     kish = float(usual.max() * np.average(usual / usual.max(), weights=usual))
     if len(Z) <= FEW_LEVELS:
         return (min(kish, 1.0), True) if weights.max() > 1 else (kish, False)
+    if n_codes:
+        step = _common_divisor(weights)
+        are_draws = step and (n_codes == Z.shape[1] or np.median(weights) < 4 * step)
+        return (step, True) if are_draws else (kish, False)
     lines = _grid_lines(np.nan_to_num(Z), weights)
     if lines is None:
         return kish, False

@@ -9,18 +9,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClusterMixin
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mgmm._gaussian._columns import SURVEY_SIZE
 from sklearn_mgmm._gaussian._mixture import FlatMixture
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._migrations import Versioned, clustering_from_format_2
+from sklearn_mgmm._migrations import clustering_from_format_2
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._sampling import scattered_sample
 from sklearn_mgmm._table import _dask
-from sklearn_mgmm._table._input import check_rows, map_rows
+from sklearn_mgmm._table._model import TableModel
 from sklearn_mgmm._table._rows import distinct_rows
 from sklearn_mgmm._validation import check_weights, column_names
 from sklearn_mgmm.cluster._fitting import Hierarchy, fit_hierarchy, single_leaf
@@ -49,7 +49,7 @@ _LEAVES_PER_ROOT = 1.5
 _LEAST_LIMIT = 16
 
 
-class MGMMClustering(ClusterMixin, Versioned):
+class MGMMClustering(ClusterMixin, TableModel):
     """Clusters of any shape, and their number, from the leaves of a tree.
 
     An :class:`MGMMTree` covers the rows with Gaussians. These merge in order of the
@@ -65,6 +65,9 @@ class MGMMClustering(ClusterMixin, Versioned):
         As for the tree. Larger values give fewer leaves to merge.
     max_leaf_nodes : int, optional
         The most leaves. By default it grows with the number of rows, up to 1,000.
+    categorical_features : array-like, "from_dtype" or None, default="from_dtype"
+        The categorical columns, as names, numbers or a mask. By default they are a
+        frame's categories, text and Booleans.
     n_jobs : int, optional
         The number of threads; -1 is all. It does not change the result.
     random_state : int, RandomState instance or None, default=None
@@ -90,6 +93,10 @@ class MGMMClustering(ClusterMixin, Versioned):
     distances_ : ndarray of shape (n_leaves - 1,)
         The height of each merge: the links that chance would put between its two
         clusters, over those that they have.
+    is_categorical_ : ndarray of shape (n_features,)
+        Whether each column is categorical.
+    categories_ : list of ndarrays
+        For each categorical column, the levels that occurred.
     n_features_in_ : int
         The number of columns, at most 4,096.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -112,11 +119,16 @@ class MGMMClustering(ClusterMixin, Versioned):
     array([0, 1])
     """
 
+    _max_columns = MAX_COLUMNS
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **TableModel._parameter_constraints,
         "n_clusters": [Interval(Integral, 1, None, closed="left"), None],
         **{
             name: MGMMTree._parameter_constraints[name]
-            for name in ("split_penalty", "max_leaf_nodes", "n_jobs", "random_state")
+            for name in (
+                "split_penalty",
+                "max_leaf_nodes",
+            )
         },
     }
 
@@ -128,12 +140,14 @@ class MGMMClustering(ClusterMixin, Versioned):
         *,
         split_penalty: float = 1.0,
         max_leaf_nodes: int | None = None,
+        categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         random_state: RandomState = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.split_penalty = split_penalty
         self.max_leaf_nodes = max_leaf_nodes
+        self.categorical_features = categorical_features
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -157,7 +171,7 @@ class MGMMClustering(ClusterMixin, Versioned):
             The fitted model.
         """
         self._validate_params()
-        rows = check_rows(self, X, reset=True, max_columns=MAX_COLUMNS)
+        rows = self._read(X, reset=True, lazy=True)
         seed = draw_seed(self.random_state)
         self._projection = None
         table = X  # The tree gets any column names.
@@ -244,7 +258,7 @@ class MGMMClustering(ClusterMixin, Versioned):
             From 0. Dask input gives a lazy Dask array.
         """
         check_is_fitted(self)
-        return map_rows(self, X, self._labeller().labels, np.empty(0, np.intp))
+        return self._map_rows(X, self._labeller().labels, np.empty(0, np.intp))
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the probability of each cluster: the sum of its leaves'.
@@ -261,7 +275,7 @@ class MGMMClustering(ClusterMixin, Versioned):
         """
         check_is_fitted(self)
         empty = np.empty((0, self.n_clusters_))
-        return map_rows(self, X, self._labeller().proba, empty)
+        return self._map_rows(X, self._labeller().proba, empty)
 
     def cut(self, n_clusters: int) -> Self:
         """Return the model with another number of clusters, without another fit.
@@ -334,11 +348,6 @@ class MGMMClustering(ClusterMixin, Versioned):
         check_scalar(digits, "digits", Integral, min_val=1)
         names = column_names(self, feature_names)
         return cluster_text(clusters, names, max_features, digits)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
     def _project(self, rows: Any) -> Any:
         """Return the principal components of rows, lazily for Dask."""

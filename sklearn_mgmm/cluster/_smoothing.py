@@ -51,5 +51,7 @@ def smooth_leaves(graph: NeighborGraph, proba: Array, n_jobs: int | None) -> Whi
     shares = (smoothed + TRACE * (proba + 1e-12)).T * graph.weights
     statistics = weighted_statistics(graph.rows, shares, n_jobs)
     squares = shares @ graph.weights
-    groups = Statistics(statistics, squares).centered(graph.columns.noise)
-    return Whitened.of(_prior.estimate(groups, _prior.learn(groups, "auto")))
+    groups = Statistics(statistics, squares, shares[:, :0]).centered(
+        graph.columns.noise, np.empty(0, np.intp)
+    )
+    return _prior.estimate(groups, _prior.learn(groups, "auto"))

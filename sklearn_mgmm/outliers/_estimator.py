@@ -7,16 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import chi2
 from sklearn.base import OutlierMixin
-from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mgmm._gaussian._columns import column_extent, describe_columns
-from sklearn_mgmm._migrations import Versioned
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, RandomState, blocks, draw_seed
-from sklearn_mgmm._table._input import check_in_memory
+from sklearn_mgmm._table._model import TableModel
 from sklearn_mgmm.outliers._member import Member, fit_member
-from sklearn_mgmm.tree import MGMMTree
 
 MAX_COLUMNS = 4096
 # Each tree leaves out one fold of a sample of this many rows.
@@ -28,7 +25,7 @@ _LINEAR_RANGE = 4.0
 _FALSE_ALARMS = 0.005
 
 
-class MGMMOutlierDetector(OutlierMixin, Versioned):
+class MGMMOutlierDetector(OutlierMixin, TableModel):
     """Score each row by its density at all the resolutions of two small trees.
 
     A fine mixture gives a tight group of anomalies a leaf of its own, and then calls
@@ -40,6 +37,9 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
     contamination : "auto" or float, default="auto"
         The share of the training rows to flag, at most 0.5. ``"auto"`` flags the rows
         that score far below the bulk: under 1% of a clean Gaussian table.
+    categorical_features : array-like, "from_dtype" or None, default="from_dtype"
+        The categorical columns, as names, numbers or a mask. By default they are a
+        frame's categories, text and Booleans.
     n_jobs : int, optional
         The number of threads that score rows; -1 is all. It does not change the result.
     random_state : int, RandomState instance or None, default=None
@@ -51,6 +51,10 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
         The score below which a row is an outlier.
     center_, scale_ : ndarray of shape (n_features,)
         The median and the robust spread of each column.
+    is_categorical_ : ndarray of shape (n_features,)
+        Whether each column is categorical.
+    categories_ : list of ndarrays
+        For each categorical column, the levels that occurred.
     n_features_in_ : int
         The number of columns, at most 4,096.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -70,20 +74,22 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
     array([-1, -1,  1,  1])
     """
 
+    _max_columns = MAX_COLUMNS
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **TableModel._parameter_constraints,
         "contamination": [StrOptions({"auto"}), Interval(Real, 0, 0.5, closed="right")],
-        "n_jobs": MGMMTree._parameter_constraints["n_jobs"],
-        "random_state": ["random_state"],
     }
 
     def __init__(
         self,
         *,
         contamination: float | str = "auto",
+        categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         random_state: RandomState = None,
     ) -> None:
         self.contamination = contamination
+        self.categorical_features = categorical_features
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -104,7 +110,7 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
             The fitted detector.
         """
         self._validate_params()
-        rows = check_in_memory(self, X, reset=True, max_columns=MAX_COLUMNS)
+        rows = self._read(X, reset=True)
         if len(rows) < _N_TREES:
             raise ValueError(f"X needs {_N_TREES} rows, but has n_samples={len(rows)}.")
         rng = np.random.default_rng(draw_seed(self.random_state))
@@ -150,9 +156,7 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
             Means of log-densities, in nats, of the standardised rows.
         """
         check_is_fitted(self, "offset_")
-        return self._scores(
-            check_in_memory(self, X, reset=False, max_columns=MAX_COLUMNS)
-        )
+        return self._scores(self._read(X, reset=False))
 
     def decision_function(self, X: ArrayLike) -> Array:
         """Return :meth:`score_samples` less ``offset_``.
@@ -183,11 +187,6 @@ class MGMMOutlierDetector(OutlierMixin, Versioned):
             -1 for an outlier, and 1 for any other row.
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
 
     def _standardize(self, rows: Array) -> Array:
         """Centre and scale rows (n_rows, n_features), and compress their tails.

@@ -47,6 +47,8 @@ class Criterion(NamedTuple):
         if self.name == "aic":
             entries = d if prior.family.diagonal_components else d * (d + 1) / 2
             costs = 1 + d + entries * groups.dofs / (groups.dofs + prior.dof)
+            known = groups.levels.totals()
+            costs += known / (known + prior.levels.totals()) @ (prior.levels.sizes - 1)
         else:
             of_weights = np.log1p(total) - np.log1p(2 * np.pi * counts) / 2
             costs = scores.fit - scores.evidence + of_weights

@@ -11,17 +11,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin, clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Bunch, Tags, check_array, check_scalar
+from sklearn.utils import Bunch, check_array, check_scalar
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from sklearn_mgmm._frames import take_columns
 from sklearn_mgmm._gaussian._density import whiten
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._gaussian._prior import FAMILIES
-from sklearn_mgmm._migrations import Versioned, tree_from_format_1, tree_from_format_2
+from sklearn_mgmm._gaussian._prior import COVARIANCE_TYPES
+from sklearn_mgmm._migrations import (
+    tree_from_format_1,
+    tree_from_format_2,
+    tree_from_format_3,
+)
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._table import _dask
-from sklearn_mgmm._table._input import check_in_memory, check_rows, map_rows
+from sklearn_mgmm._table._model import TableModel
+from sklearn_mgmm._table._schema import Schema
 from sklearn_mgmm._validation import check_weights, column_indices, column_names
 from sklearn_mgmm.tree import _stream
 from sklearn_mgmm.tree._criteria import CRITERIA
@@ -37,14 +43,15 @@ from sklearn_mgmm.tree._settings import DEFAULT_LEAF_LIMIT, Settings, read_setti
 _DENSITIES: WeakKeyDictionary["MGMMTree", TreeDensity] = WeakKeyDictionary()
 
 
-class MGMMTree(DensityMixin, Versioned):
+class MGMMTree(DensityMixin, TableModel):
     """A Gaussian mixture that finds its number of components by growing a tree.
 
     Leaves are split in two by a Gibbs sampler (Wilson 2000), refined by EM and pruned,
     for as long as the likelihood gains more than ``split_penalty`` times the cost. They
     are the components, and share a covariance prior that is learnt from the data. Every
     node holds the moments of its leaves, so one fit gives every coarser mixture too:
-    see :meth:`cut`. Rows may have missing values.
+    see :meth:`cut`. Rows may have missing values. With categorical columns, a leaf is
+    a Gaussian times a distribution over the levels of each.
 
     Parameters
     ----------
@@ -87,6 +94,9 @@ class MGMMTree(DensityMixin, Versioned):
     tol : float, default=2e-3
         EM stops when an M-step gains less than this many nats a row, for each five
         columns.
+    categorical_features : array-like, "from_dtype" or None, default="from_dtype"
+        The categorical columns, as names, numbers or a mask. By default they are a
+        frame's categories, text and Booleans.
     n_jobs : int, optional
         The number of threads; -1 is all. It does not change the result.
     random_state : int, RandomState instance or None, default=None
@@ -101,13 +111,15 @@ class MGMMTree(DensityMixin, Versioned):
     weights_ : ndarray of shape (n_components,)
         The share of each leaf.
     means_ : ndarray of shape (n_components, n_features)
-        The mean of each leaf.
+        The mean of each leaf. Here and below, categorical columns are left out.
     covariances_ : ndarray of shape (n_components, n_features, n_features)
         The covariance of each leaf, with the measurement variance added.
     precisions_ : ndarray of shape (n_components, n_features, n_features)
         The inverse of each covariance.
     precisions_cholesky_ : ndarray of shape (n_components, n_features, n_features)
         Their upper-triangular factors, as in ``GaussianMixture``.
+    category_probabilities_ : list of ndarrays of shape (n_components, n_levels)
+        For each categorical column, each leaf's probability of its ``categories_``.
     covariance_type_ : str
         The form of the covariances: ``"full"``, ``"tied"`` or ``"diag"``.
     degrees_of_freedom_prior_ : float
@@ -122,8 +134,8 @@ class MGMMTree(DensityMixin, Versioned):
     tree_ : sklearn.utils.Bunch
         Parallel arrays with one entry a node, the root first: ``children_left``,
         ``children_right`` and ``parent`` (-1 for none), ``depth``, ``weight``,
-        ``mean``, ``covariance``, and the ``gain`` and ``cost`` of its split.
-        ``leaves`` gives the node of each label.
+        ``mean``, ``covariance``, the ``probability`` of each level, and the ``gain``
+        and ``cost`` of its split. ``leaves`` gives the node of each label.
     measurement_variance_ : ndarray of shape (n_features,)
         The measurement variances used.
     constant_columns_ : ndarray of shape (n_features,)
@@ -133,6 +145,10 @@ class MGMMTree(DensityMixin, Versioned):
         The passes of EM in all.
     converged_ : bool
         Whether the last run of EM met ``tol``.
+    is_categorical_ : ndarray of shape (n_features,)
+        Whether each column is categorical.
+    categories_ : list of ndarrays
+        For each categorical column, the levels that occurred.
     n_features_in_ : int
         The number of columns, at most 256.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -162,8 +178,9 @@ class MGMMTree(DensityMixin, Versioned):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **TableModel._parameter_constraints,
         "n_components": [Interval(Integral, 1, None, closed="left"), None],
-        "covariance_type": [StrOptions(set(FAMILIES))],
+        "covariance_type": [StrOptions(COVARIANCE_TYPES)],
         "split_penalty": [Interval(Real, 0, None, closed="left")],
         "criterion": [StrOptions(set(CRITERIA))],
         "max_leaf_nodes": [Interval(Integral, 1, None, closed="left"), None],
@@ -179,12 +196,11 @@ class MGMMTree(DensityMixin, Versioned):
         "n_sweeps": [Interval(Integral, 1, None, closed="left")],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "tol": [Interval(Real, 0, None, closed="left")],
-        "n_jobs": [Integral, None],
-        "random_state": ["random_state"],
         "verbose": ["verbose"],
     }
     _from_format_1 = staticmethod(tree_from_format_1)
     _from_format_2 = staticmethod(tree_from_format_2)
+    _from_format_3 = staticmethod(tree_from_format_3)
 
     def __init__(
         self,
@@ -202,6 +218,7 @@ class MGMMTree(DensityMixin, Versioned):
         n_sweeps: int = 16,
         max_iter: int = 200,
         tol: float = 2e-3,
+        categorical_features: Any = "from_dtype",
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
@@ -219,6 +236,7 @@ class MGMMTree(DensityMixin, Versioned):
         self.n_sweeps = n_sweeps
         self.max_iter = max_iter
         self.tol = tol
+        self.categorical_features = categorical_features
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -245,7 +263,7 @@ class MGMMTree(DensityMixin, Versioned):
             The fitted model.
         """
         self._validate_params()
-        rows = check_rows(self, X, reset=True)
+        rows = self._read(X, reset=True, lazy=True, coded=self.refine)
         settings = self._settings()
         if _dask.is_dask(rows):
             fit = fit_chunks(rows, sample_weight, settings)
@@ -290,7 +308,7 @@ class MGMMTree(DensityMixin, Versioned):
         """
         self._validate_params()
         summary = getattr(self, "_summary", None)
-        rows = check_in_memory(self, X, reset=summary is None)
+        rows = self._read(X, reset=summary is None, coded=False)
         weights = check_weights(sample_weight, len(rows))
         settings = self._settings()
         fit = _stream.update(summary, rows, weights, settings)
@@ -336,7 +354,7 @@ class MGMMTree(DensityMixin, Versioned):
             Indices into ``means_``. A Dask array gives a lazy Dask array.
         """
         label = partial(self._density().leaves.labels, n_jobs=self.n_jobs)
-        return map_rows(self, X, label, np.empty(0, np.intp))
+        return self._map_rows(X, label, np.empty(0, np.intp))
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return the posterior probability of each leaf.
@@ -352,7 +370,7 @@ class MGMMTree(DensityMixin, Versioned):
             Each row sums to 1. A Dask array gives a lazy Dask array.
         """
         proba = partial(self._density().leaves.proba, n_jobs=self.n_jobs)
-        return map_rows(self, X, proba, np.empty((0, self.n_components_)))
+        return self._map_rows(X, proba, np.empty((0, self.n_components_)))
 
     def score_samples(self, X: ArrayLike) -> Array:
         """Return the log-density of each row.
@@ -370,7 +388,7 @@ class MGMMTree(DensityMixin, Versioned):
             array gives a lazy Dask array.
         """
         log_density = partial(self._density().log_density, n_jobs=self.n_jobs)
-        return map_rows(self, X, log_density, np.empty(0))
+        return self._map_rows(X, log_density, np.empty(0))
 
     def score(
         self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
@@ -444,7 +462,7 @@ class MGMMTree(DensityMixin, Versioned):
         """
         label = partial(self._density().leaves.labels, n_jobs=self.n_jobs)
         nodes = self.tree_.leaves
-        return map_rows(self, X, lambda rows: nodes[label(rows)], nodes[:0])
+        return self._map_rows(X, lambda rows: nodes[label(rows)], nodes[:0])
 
     def sample(
         self, n_samples: int = 1, random_state: RandomState = None
@@ -461,13 +479,14 @@ class MGMMTree(DensityMixin, Versioned):
         Returns
         -------
         X : ndarray of shape (n_samples, n_features)
-            The rows, in random order.
+            The rows, in random order. With categories, a frame of the fitted kind.
         labels : ndarray of shape (n_samples,)
             The leaf that each came from, by itself or through a coarser level.
         """
         check_scalar(n_samples, "n_samples", Integral, min_val=1)
         seed = draw_seed(self.random_state if random_state is None else random_state)
-        return self._density().sample(n_samples, np.random.default_rng(seed))
+        rows, labels = self._density().sample(n_samples, np.random.default_rng(seed))
+        return (self._schema().decode(rows) if self.categories_ else rows), labels
 
     def impute(
         self, X: ArrayLike, *, draw: bool = False, random_state: RandomState = None
@@ -480,14 +499,14 @@ class MGMMTree(DensityMixin, Versioned):
             The rows, with NaN or pandas' NA where a value is missing.
         draw : bool, default=False
             Whether to draw from the conditional distribution, as multiple imputation
-            needs. By default a gap gets its conditional mean.
+            needs. By default a gap gets its conditional mean, or its likeliest level.
         random_state : int, RandomState instance or None, default=None
             Seeds the draw. With ``None``, each call draws afresh.
 
         Returns
         -------
         filled : ndarray of shape (n_samples, n_features)
-            A copy of X without gaps.
+            A copy of X without gaps. With categories, a frame of the fitted kind.
 
         Examples
         --------
@@ -501,7 +520,9 @@ class MGMMTree(DensityMixin, Versioned):
         """
         mixture = self._density().nodes
         rng = np.random.default_rng(draw_seed(random_state)) if draw else None
-        return mixture.impute(check_in_memory(self, X, reset=False), rng)
+        rows = self._read(X, reset=False)
+        filled = mixture.impute(rows, rng)
+        return self._schema().decode(filled, X) if self.categories_ else filled
 
     def cut(
         self,
@@ -554,7 +575,10 @@ class MGMMTree(DensityMixin, Versioned):
         all_pay = penalty == self.split_penalty
         tree = cut_tree(self.tree_, penalty, max_depth, max_leaf_nodes, all_pay=all_pay)
         model = self._derive(
-            tree, self.constant_columns_, self.measurement_variance_, self._names()
+            tree,
+            self.constant_columns_,
+            self.measurement_variance_,
+            np.arange(self.n_features_in_),
         )
         if model.n_components_ < self.n_components_:
             model._free_covariances()
@@ -585,13 +609,15 @@ class MGMMTree(DensityMixin, Versioned):
         1
         """
         keep = self._indices(columns, "columns")
-        names = self._names()
-        return self._derive(
-            with_leaves(self.tree_, self._leaves().marginal(keep)),
-            self.constant_columns_[keep],
-            self.measurement_variance_[keep],
-            None if names is None else names[keep],
-        )
+        is_categorical = self.is_categorical_[keep]
+        places = np.argsort(self._schema().order)[keep]
+        numeric = places[~is_categorical]
+        tree = with_leaves(self.tree_, self._leaves().marginal(numeric))
+        parts = self._density().levels.split()
+        kept = [parts[i] for i in places[is_categorical] - self.means_.shape[1]]
+        tree.probability = np.hstack([tree.probability[:, :0], *kept])
+        constant = self.constant_columns_[numeric]
+        return self._derive(tree, constant, self.measurement_variance_[numeric], keep)
 
     def affine(self, matrix: ArrayLike, offset: ArrayLike = 0.0) -> Self:
         """Return the model of ``matrix @ x + offset`` (Wilson's Theorem 2).
@@ -615,6 +641,7 @@ class MGMMTree(DensityMixin, Versioned):
         >>> model.affine([[10]], 5).means_.round(6)
         array([[15.]])
         """
+        self._refuse_categories("affine")
         mixture = self._density().leaves
         n_leaves, n_features = self.means_.shape
         maps = check_array(matrix, allow_nd=True, dtype=np.float64, input_name="matrix")
@@ -654,7 +681,10 @@ class MGMMTree(DensityMixin, Versioned):
             Leaf k predicts ``coef[k] @ x + intercept[k]``.
         """
         given, wanted = self._inputs_and_targets(inputs, targets)
-        return self._leaves().regression(given, wanted)
+        model = self.marginal(np.append(given, wanted))
+        model._refuse_categories("regression")
+        columns = np.arange(model.n_features_in_)
+        return model._leaves().regression(*np.split(columns, [len(given)]))
 
     def regress(
         self,
@@ -700,13 +730,17 @@ class MGMMTree(DensityMixin, Versioned):
         if given not in ("inputs", "row"):
             raise ValueError(f"given must be 'inputs' or 'row', got {given!r}.")
         known, wanted = self._inputs_and_targets(inputs, targets)
+        if self.is_categorical_[wanted].any():
+            raise ValueError("targets must be numeric. impute predicts categories.")
         whole = given == "row" or np.shape(X)[1:] != known.shape
-        checker = self if whole else self.marginal(known)
-        rows = check_in_memory(checker, X, reset=False)
-        mixture = self._density().leaves
-        labels = mixture.labels(rows, self.n_jobs) if given == "row" else None
-        values = rows[:, known] if whole else rows
-        means, variances = mixture.regress(values, known, wanted, labels, self.n_jobs)
+        labels = self.predict(X) if given == "row" else None
+        of_inputs = self.marginal(known)
+        if whole:
+            validate_data(self, X, reset=False, skip_check_array=True)
+            X = take_columns(X, known)
+        rows = of_inputs._read(X, reset=False)
+        mixture = self.marginal(np.append(known, wanted))._density().leaves
+        means, variances = mixture.regress(rows, len(wanted), labels, self.n_jobs)
         return (means, np.sqrt(variances)) if return_std else means
 
     def export_text(
@@ -742,8 +776,18 @@ class MGMMTree(DensityMixin, Versioned):
         check_scalar(digits, "digits", Integral, min_val=1)
         if max_depth is not None:
             check_scalar(max_depth, "max_depth", Integral, min_val=0)
-        names = column_names(self, feature_names)
-        return tree_text(self.tree_, names, max_depth, digits)
+        names = np.array(column_names(self, feature_names), object)[
+            self._schema().order
+        ]
+        levels = self._density().levels
+        return tree_text(self.tree_, names, self.categories_, levels, max_depth, digits)
+
+    @property
+    def category_probabilities_(self) -> list[Array]:
+        """For each categorical column, each leaf's probability of each level."""
+        parts = self._density().leaves.levels.split()
+        pairs = zip(parts, self.categories_, strict=True)
+        return [part[:, : len(levels)] for part, levels in pairs]
 
     @property
     def precisions_cholesky_(self) -> Array:
@@ -756,13 +800,15 @@ class MGMMTree(DensityMixin, Versioned):
         roots = self.precisions_cholesky_
         return roots @ roots.swapaxes(1, 2)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
     def _settings(self) -> Settings:
-        return read_settings(self.get_params(), self.n_features_in_, self._names())
+        return read_settings(self.get_params(), self._schema())
+
+    def _refuse_categories(self, method: str) -> None:
+        if self.categories_:
+            raise ValueError(
+                f"{method} has no meaning for categorical columns. Take the marginal "
+                "of the numeric ones first."
+            )
 
     def _store(self, fit: Fit) -> Self:
         self._set_fit(fit)
@@ -812,9 +858,12 @@ class MGMMTree(DensityMixin, Versioned):
         return float(seen.counts.sum() + seen.recent_weights.sum() / seen.unit)
 
     def _derive(
-        self, tree: Bunch, constant: Array, variance: Array, names: Array | None
+        self, tree: Bunch, constant: Array, variance: Array, columns: Array | None
     ) -> Self:
-        """Return a fitted model. It has no ``labels_``, as it has seen no rows."""
+        """Return a fitted model of some ``columns``, or of new ones for None.
+
+        It has no ``labels_``, as it has seen no rows.
+        """
         seen = self._summary
         leaves = node_gaussians(tree, tree.leaves)
         groups = leaves._replace(weights=self._n_rows() * leaves.weights)
@@ -833,9 +882,17 @@ class MGMMTree(DensityMixin, Versioned):
         model._set_fit(fit)
         if np.ndim(np.asarray(self.measurement_variance)):
             model.measurement_variance = variance.copy()
-        model.n_features_in_ = len(constant)
-        if names is not None:
-            model.feature_names_in_ = names.copy()
+        schema = (
+            Schema.of(tree.mean, None)
+            if columns is None
+            else self._schema().select(columns)
+        )
+        model._columns = schema._asdict()
+        model.n_features_in_ = len(schema.names)
+        if columns is not None and hasattr(self, "feature_names_in_"):
+            model.feature_names_in_ = self.feature_names_in_[columns]
+        if not isinstance(self.categorical_features, str | None):
+            model.categorical_features = schema.is_categorical
         return model
 
     def _leaves(self) -> Gaussians:
@@ -847,7 +904,11 @@ class MGMMTree(DensityMixin, Versioned):
         if density is None or density.tree is not self.tree_:
             check_is_fitted(self, "tree_")
             density = TreeDensity(
-                self.tree_, self.constant_columns_, self.backoff_, self.outlier_weight_
+                self.tree_,
+                self.constant_columns_,
+                self._schema().sizes,
+                self.backoff_,
+                self.outlier_weight_,
             )
             _DENSITIES[self] = density
         return density
@@ -868,7 +929,8 @@ class MGMMTree(DensityMixin, Versioned):
         entries = d if self.covariance_type_ == "diag" else d * (d + 1) // 2
         has_tied_prior = np.isinf(self.degrees_of_freedom_prior_)
         n_matrices = 1 if self.covariance_type_ == "tied" or has_tied_prior else k
-        return k * (d + 1) - 1 + entries * n_matrices
+        n_free = d + 1 + int((self._schema().sizes - 1).sum())
+        return k * n_free - 1 + entries * n_matrices
 
     def _names(self) -> Array | None:
         return getattr(self, "feature_names_in_", None)

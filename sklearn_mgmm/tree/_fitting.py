@@ -1,11 +1,13 @@
 """The whole fit in memory: standardise, search, and join the leaves into a tree."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.utils import Bunch
 
 from sklearn_mgmm._gaussian import _prior
+from sklearn_mgmm._gaussian._categorical import Levels, learn_prior
 from sklearn_mgmm._gaussian._columns import (
     FEW_LEVELS,
     SURVEY_SIZE,
@@ -15,8 +17,9 @@ from sklearn_mgmm._gaussian._columns import (
     cap_variances,
     describe_columns,
 )
-from sklearn_mgmm._gaussian._missing import conditional_draws, gappy_rows
+from sklearn_mgmm._gaussian._missing import draw_components, gappy_rows
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
+from sklearn_mgmm._gaussian._statistics import Statistics
 from sklearn_mgmm._gaussian._tiles import TILE
 from sklearn_mgmm._labels import group_order
 from sklearn_mgmm._runtime import Array
@@ -45,6 +48,10 @@ class Prepared(NamedTuple):
     unit: float  # the sample weight of one row of evidence
     inverse: Array  # (n_rows,), where each row went; any place if it had no weight
     earlier_outliers: float = 0.0
+
+    def groups(self, statistics: Statistics) -> _prior.Groups:
+        """Centre statistics, with the measurement variances of the model."""
+        return replace(self.table, noise=self.columns.noise).groups(statistics)
 
 
 class Fit(NamedTuple):
@@ -96,22 +103,23 @@ def prepare(
         weights = weights[used]
     rows, weights, places, own_extent = distinct_rows(X, weights)
     inverse[used] = places
+    d = X.shape[1] - len(settings.sizes)
     if extent is None:
-        extent = own_extent
+        extent = own_extent[:d]
     empty = np.flatnonzero(np.isnan(extent))
     if len(empty):
-        name = empty[0] if settings.names is None else repr(settings.names[empty[0]])
-        raise ValueError(f"Column {name} of X has no values, only NaN. Drop it.")
+        name = settings.names[empty[0]]
+        raise ValueError(f"Column {name!r} of X has no values, only NaN. Drop it.")
     variance = settings.measurement_variance
-    survey = _with_every_column(strided_sample(rows, SURVEY_SIZE), rows)
+    survey = _with_every_column(strided_sample(rows, SURVEY_SIZE), rows)[:, :d]
     columns = describe_columns(survey, extent, variance)
     Z = columns.standardize(rows)
-    unit, are_counts = weight_unit(Z, weights)
+    unit, are_counts = weight_unit(Z, weights, len(settings.sizes))
     weights /= unit
     if are_counts:  # Their repeats tell the scale and the rounding step too.
         size = int(np.ceil(min(weights.sum(), SURVEY_SIZE)))
         draws = _with_every_column(rows[weighted_sample(weights, size)], rows)
-        columns = describe_columns(draws, extent, variance)
+        columns = describe_columns(draws[:, :d], extent, variance)
         Z = columns.standardize(rows)
     # The search uses ``columns``, and the fitted model has the ``reported`` variances.
     reported = columns
@@ -122,7 +130,10 @@ def prepare(
         reported = cap_variances(columns)
         if is_measured and settings.least_leaves > 1:
             columns = blur_point_masses(columns, survey)
-    background = Background.around(columns, extent, weights.sum())
+    counts = Levels.tally(settings.sizes, rows[:, d:], weights, np.zeros(1, np.intp))
+    background = Background.around(
+        columns, extent, weights.sum(), learn_prior(counts).normalized()
+    )
     table = Table(
         Z=Z,
         weights=weights,
@@ -144,8 +155,8 @@ def fit_prepared(prepared: Prepared, settings: Settings) -> tuple[Fit, Array]:
             f"has n_samples={table.n_distinct} of them."
         )
     if not settings.refine:
-        growth = _grow_greedily(table, settings)
-        fit = _unrefined(prepared, growth, settings.covariance_type)
+        growth, statistics = _grow_greedily(table, settings)
+        fit = _unrefined(prepared, growth, statistics, settings.covariance_type)
         return fit, group_order(growth.groups)
     search = settings.search(table.n_distinct)
     mixture = search.use_every_leaf(search.refiner.as_gaussians(search.run(table)))
@@ -153,12 +164,15 @@ def fit_prepared(prepared: Prepared, settings: Settings) -> tuple[Fit, Array]:
     return fit, mixture.table.places
 
 
-def _grow_greedily(table: Table, settings: Settings) -> Growth:
+def _grow_greedily(table: Table, settings: Settings) -> tuple[Growth, Statistics]:
     """Grow Wilson's tree. Any gaps are first filled by draws from a refined fit."""
     Z = table.Z
     search = settings.search(table.n_distinct)
     if len(gappy_rows(Z)):
-        Z = conditional_draws(Z, search.run(table).factors(), search.rng)
+        factors = search.run(table).factors()
+        Z = table.completed(
+            factors, draw_components(Z, factors, search.rng), search.rng
+        )
     splitter = Splitter(
         Z=Z,
         noise=table.noise,
@@ -169,20 +183,25 @@ def _grow_greedily(table: Table, settings: Settings) -> Growth:
         max_depth=settings.max_depth,
     )
     sizes = search.refiner.least_leaves, search.refiner.most_leaves
-    return grow(splitter, table.weights, [np.arange(len(Z))], *sizes)
+    growth = grow(splitter, table.weights, [np.arange(len(Z))], *sizes)
+    return growth, table.sums(Z, *growth.members())
 
 
-def _unrefined(prepared: Prepared, growth: Growth, covariance_type: str) -> Fit:
+def _unrefined(
+    prepared: Prepared, growth: Growth, statistics: Statistics, covariance_type: str
+) -> Fit:
     """Describe Wilson's tree as it grew."""
     columns = prepared.columns
+    groups = prepared.groups(statistics)
     if covariance_type in ("tied", "diag"):
-        groups = growth.statistics.centered(columns.noise)
-        leaves = _prior.estimate(groups, _prior.learn(groups, covariance_type))
+        leaves = _prior.estimate(
+            groups, _prior.learn(groups, covariance_type)
+        ).gaussians
     else:
         covariance_type = "full"
-        leaves = from_statistics(growth.statistics.moments, columns.noise)
+        leaves = from_statistics(statistics.moments, columns.noise)
     return Fit(
-        tree=as_tree(growth, columns.restore(leaves)),
+        tree=as_tree(growth, columns.restore(leaves), groups.levels),
         constant=columns.scale == 0,
         variance=columns.variance,
         covariance_type=covariance_type,
@@ -190,7 +209,7 @@ def _unrefined(prepared: Prepared, growth: Growth, covariance_type: str) -> Fit:
         outlier_weight=0.0,
         n_iter=0,
         converged=True,
-        summary=summarize(prepared, growth.statistics.moments, 0.0),
+        summary=summarize(prepared, statistics.moments, 0.0),
     )
 
 
@@ -205,7 +224,7 @@ def finish(
     first_means = first_sums / mixture.statistics.weights
     order = np.argsort(first_means, kind="stable")
     statistics = mixture.statistics.take(order)
-    groups = statistics.centered(columns.noise)
+    groups = prepared.groups(statistics)
     prior = _prior.learn(groups, refiner.covariance_type, mixture.prior)
     leaves = _prior.estimate(groups, prior)
     scores = _prior.score(groups, prior)
@@ -213,7 +232,8 @@ def finish(
     criterion = refiner.criterion._replace(penalty=1.0)
     costs = criterion.leaf_charges(groups, scores, prior, groups.counts.sum())
     tree = join_leaves(
-        leaves._replace(weights=groups.weights),
+        leaves.gaussians._replace(weights=groups.weights),
+        leaves.levels.table,
         groups.units * costs,
         max_depth,
     )
@@ -227,7 +247,7 @@ def finish(
         covariance_type = "full"
     outliers = mixture.outliers + prepared.earlier_outliers
     return Fit(
-        tree=with_leaves(tree, columns.restore(leaves)),
+        tree=with_leaves(tree, columns.restore(leaves.gaussians)),
         constant=columns.scale == 0,
         variance=columns.variance,
         covariance_type=covariance_type,

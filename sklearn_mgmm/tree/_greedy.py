@@ -3,7 +3,9 @@
 import numpy as np
 from sklearn.utils import Bunch
 
+from sklearn_mgmm._gaussian._categorical import Levels
 from sklearn_mgmm._gaussian._columns import Columns
+from sklearn_mgmm._gaussian._density import statistics_by_label
 from sklearn_mgmm._gaussian._moments import from_statistics
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._criteria import Criterion
@@ -38,5 +40,6 @@ def greedy_tree(
         n_jobs=None,
     )
     growth = grow(splitter, np.ones(len(X)), [np.arange(len(X))], n_leaves, n_leaves)
-    leaves = from_statistics(growth.statistics.moments, columns.noise)
-    return as_tree(growth, columns.restore(leaves))
+    moments = statistics_by_label(splitter.Z, growth.groups)
+    leaves = columns.restore(from_statistics(moments, columns.noise))
+    return as_tree(growth, leaves, Levels.none(len(moments)))

@@ -6,11 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import Bunch
 
-from sklearn_mgmm._gaussian._density import mirror
+from sklearn_mgmm._gaussian._categorical import Levels
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._gaussian._statistics import Statistics
-from sklearn_mgmm._runtime import Array, readonly
-from sklearn_mgmm.tree._gibbs import row_statistics
+from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.tree._nodes import LEAF, best_first, build_tree
 from sklearn_mgmm.tree._splitter import Node, Splitter
 
@@ -20,8 +18,11 @@ class Growth(NamedTuple):
 
     splits: list[Node]  # in the order that they were made
     leaves: list[Node]
-    statistics: Statistics
     groups: Array  # (n_rows,), a leaf for each row
+
+    def members(self) -> tuple[list[Array], list[Array]]:
+        """Return the rows of each leaf, and the weights that it has of them."""
+        return [n.rows for n in self.leaves], [n.weights for n in self.leaves]
 
 
 def grow(
@@ -85,14 +86,10 @@ def grow(
     labels = np.zeros(len(weights), np.intp)
     for label, leaf in enumerate(leaves):
         labels[leaf.rows] = label
-    Z = readonly(splitter.Z)
-    lower = [row_statistics(Z, leaf.rows, leaf.weights) for leaf in leaves]
-    squares = [leaf.weights @ weights[leaf.rows] for leaf in leaves]
-    statistics = Statistics(mirror(np.array(lower)), np.array(squares))
-    return Growth(splits=splits, leaves=leaves, statistics=statistics, groups=labels)
+    return Growth(splits=splits, leaves=leaves, groups=labels)
 
 
-def as_tree(growth: Growth, leaves: Gaussians) -> Bunch:
+def as_tree(growth: Growth, leaves: Gaussians, levels: Levels) -> Bunch:
     """Return what grew from a single group as node arrays."""
     splits = growth.splits
     root = splits[0] if splits else growth.leaves[0]
@@ -102,4 +99,5 @@ def as_tree(growth: Growth, leaves: Gaussians) -> Bunch:
     gain, cost = np.array([(node.gain, node.cost) for node in nodes]).T
     places = {leaf: i for i, leaf in enumerate(growth.leaves)}
     by_node = [places[node] for node in nodes if node in places]
-    return build_tree(pairs, gain, cost, leaves.take(np.array(by_node)))
+    order = np.array(by_node)
+    return build_tree(pairs, gain, cost, leaves.take(order), levels.table[order])

@@ -1,6 +1,7 @@
 """The tree over refined leaves, built from the bottom up."""
 
 import numpy as np
+from scipy.special import entr
 from sklearn.utils import Bunch
 
 from sklearn_mgmm._gaussian._density import whiten
@@ -13,14 +14,17 @@ from sklearn_mgmm.tree._nodes import LEAF, build_tree, node_gaussians
 _N_DRAWS = 256
 
 
-def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch:
+def join_leaves(
+    leaves: Gaussians, levels: Array, costs: Array, max_depth: int | None
+) -> Bunch:
     """Merge the pair that loses least likelihood, until one node is left.
 
     The weights of ``leaves`` are counts, and ``costs`` (n_leaves,) is what each was
-    charged. A split costs the mean charge of the leaves below it.
+    charged. ``levels`` (n_leaves, n_levels) holds their probabilities of categories.
+    A split costs the mean charge of the leaves below it.
     """
     n_leaves = len(costs)
-    merges = _agglomerate(leaves, max_depth)
+    merges = _agglomerate(leaves, levels, max_depth)
     # Parents must precede their children, so the merges are numbered in reverse.
     number = np.append(
         np.arange(n_leaves) + n_leaves - 1, np.arange(n_leaves - 1)[::-1]
@@ -34,14 +38,18 @@ def join_leaves(leaves: Gaussians, costs: Array, max_depth: int | None) -> Bunch
     cost = np.empty(len(number))
     cost[number] = totals[:, 0] / totals[:, 1]
 
-    tree = build_tree(children, np.zeros(len(number)), cost, leaves)
+    tree = build_tree(children, np.zeros(len(number)), cost, leaves, levels)
     inner = slice(n_leaves - 1)
     # Minus the log-likelihood of each node's labelled rows, up to terms that cancel.
     volumes = tree.weight * whiten(tree.covariance)[1] / 2
+    volumes += tree.weight * entr(tree.probability).sum(axis=1)
     volumes -= tree.weight * np.log(tree.weight)
     left, right = (node_gaussians(tree, side) for side in children[inner].T)
     tree.gain[inner] = volumes[inner] - volumes[children[inner]].sum(axis=1)
-    tree.gain[inner] += _pair_entropies(left, right)
+    # Levels that tell two nodes apart leave less doubt about the labels.
+    first, second = tree.probability[children[inner].T]
+    overlaps = np.exp(-np.sum((np.sqrt(first) - np.sqrt(second)) ** 2, axis=1) / 2)
+    tree.gain[inner] += overlaps * _pair_entropies(left, right)
     tree.weight /= tree.weight[0]
     return tree
 
@@ -66,7 +74,7 @@ def _pair_entropies(first: Gaussians, second: Gaussians) -> Array:
     return entropies
 
 
-def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
+def _agglomerate(leaves: Gaussians, levels: Array, max_depth: int | None) -> Array:
     """Return the merges (n_leaves - 1, 2), of which merge i makes ``n_leaves + i``.
 
     A merge is passed over if the tree could then no longer keep within ``max_depth``.
@@ -74,11 +82,21 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
     n_leaves = len(leaves.weights)
     nodes = np.arange(n_leaves)
     statistics = to_statistics(leaves)
-    volumes = log_volumes(statistics, nodes, nodes) / 2
+    counts = levels * leaves.weights[:, None]
     costs = np.full((n_leaves, n_leaves), np.inf)
 
+    def misfits(first: Array, second: Array) -> Array:
+        """Return minus the log-likelihood of pairs, up to terms that cancel."""
+        found = log_volumes(statistics, first, second)
+        totals = statistics[first, 0, 0] + statistics[second, 0, 0]
+        for level in counts.T:
+            found += totals * entr((level[first] + level[second]) / totals)
+        return found
+
+    volumes = misfits(nodes, nodes) / 2
+
     def compare(first: Array, second: Array) -> None:
-        together = log_volumes(statistics, first, second)
+        together = misfits(first, second)
         found = np.fmin(together - volumes[first] - volumes[second], 1e300)
         costs[first, second] = found
         costs[second, first] = found
@@ -104,6 +122,7 @@ def _agglomerate(leaves: Gaussians, max_depth: int | None) -> Array:
             nodes[b] = LEAF
             widths[a] = 2 * max(widths[a], widths[b])
             statistics[a] += statistics[b]
+            counts[a] += counts[b]
             volumes[a] += volumes[b] + loss
             costs[b] = np.inf
             costs[:, b] = np.inf

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 from sklearn.utils import Bunch
 
+from sklearn_mgmm._gaussian._categorical import Levels
 from sklearn_mgmm._gaussian._mixture import FlatMixture
 from sklearn_mgmm._gaussian._moments import ROUNDING
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
@@ -30,6 +31,8 @@ class TreeDensity:
         The node arrays.
     constant : ndarray of bool, of shape (n_features,)
         The columns in which the fit saw one value.
+    sizes : ndarray of shape (n_categorical,)
+        The number of levels of each categorical column.
     backoff : float
         The weight of the cuts together.
     outlier_weight : float
@@ -37,27 +40,37 @@ class TreeDensity:
     """
 
     def __init__(
-        self, tree: Bunch, constant: Array, backoff: float, outlier_weight: float
+        self,
+        tree: Bunch,
+        constant: Array,
+        sizes: Array,
+        backoff: float,
+        outlier_weight: float,
     ) -> None:
         self.tree = tree
         self.constant = constant
+        self.levels = Levels(sizes, tree.probability)
         self.backoff = backoff
         self.outlier_weight = outlier_weight
-        self.leaves = FlatMixture(node_gaussians(tree, tree.leaves), constant)
+        self.leaves = self.mixture(tree.leaves)
+
+    def mixture(self, nodes: Array, factors: Array | float = 1.0) -> FlatMixture:
+        """Return some nodes, with their weights multiplied by ``factors``."""
+        gaussians = node_gaussians(self.tree, nodes)
+        gaussians.weights[:] *= factors
+        return FlatMixture(gaussians, self.constant, self.levels.take(nodes))
 
     @cached_property
     def nodes(self) -> FlatMixture:
         """The leaves and the cuts, as one mixture."""
         if not self.backoff:
             return self.leaves
-        levels, shares = self._levels
+        levels, shares = self._cuts
         totals = np.zeros(len(self.tree.weight))
         for level, share in zip(levels, shares, strict=True):
             totals[np.unique(level)] += share
         used = np.flatnonzero(totals)
-        gaussians = node_gaussians(self.tree, used)
-        gaussians.weights[:] *= totals[used]
-        return FlatMixture(gaussians, self.constant)
+        return self.mixture(used, totals[used])
 
     def log_density(self, X: Array, n_jobs: int | None) -> Array:
         """Return the log-densities (n_rows,), less a charge for leaving a constant."""
@@ -80,21 +93,24 @@ class TreeDensity:
         weights = self.leaves.gaussians.weights
         labels = rng.choice(len(weights), n_rows, p=weights)
         X = self.leaves.draw(labels, rng)
-        levels, shares = self._levels
+        levels, shares = self._cuts
         chosen = rng.choice(len(shares), n_rows, p=shares)
         coarse = np.flatnonzero(chosen)
-        everything = FlatMixture(node_gaussians(self.tree, slice(None)), self.constant)
+        everything = self.mixture(np.arange(len(self.tree.weight)))
         X[coarse] = everything.draw(levels[chosen[coarse], labels[coarse]], rng)
 
         # A Cauchy variable is a Gaussian one over the absolute value of another.
         tail = np.flatnonzero(rng.random(n_rows) < self.outlier_weight)
         center = self.tree.mean[0]
-        offsets = self._root.draw(np.zeros(len(tail), np.intp), rng) - center
-        X[tail] = center + offsets / np.abs(rng.standard_normal((len(tail), 1)))
+        X[tail] = self._root.draw(np.zeros(len(tail), np.intp), rng)
+        offsets = X[tail, : len(center)] - center
+        X[tail, : len(center)] = center + offsets / abs(
+            rng.standard_normal((len(tail), 1))
+        )
         return X, labels
 
     @cached_property
-    def _levels(self) -> tuple[Array, Array]:
+    def _cuts(self) -> tuple[Array, Array]:
         """Each leaf's node at each level, the leaves first, and the levels' weights.
 
         The shapes are (n_cuts + 1, n_leaves) and (n_cuts + 1,).
@@ -107,14 +123,14 @@ class TreeDensity:
 
     @cached_property
     def _root(self) -> FlatMixture:
-        return FlatMixture(
-            node_gaussians(self.tree, np.zeros(1, np.intp)), self.constant
-        )
+        return self.mixture(np.zeros(1, np.intp))
 
     def _cauchy(self, X: Array) -> Array:
         """Return the tail's log-density (n_rows,), over the values that a row has."""
-        known = ~np.isnan(X)
-        peaks = self._root.log_density(np.where(known, self.tree.mean[0], np.nan), None)
+        known = ~np.isnan(X[:, : len(self.constant)])
+        at_center = X.astype(float)
+        np.copyto(at_center[:, : len(self.constant)], self.tree.mean[0], where=known)
+        peaks = self._root.log_density(at_center, None)
         distances = 2 * (peaks - self._root.log_density(X, None))
         d = known[:, ~self.constant].sum(axis=1)
         constant = gammaln((1 + d) / 2) - gammaln(0.5) + d / 2 * np.log(2)
@@ -127,5 +143,5 @@ class TreeDensity:
         """
         usual = self.tree.mean[0, self.constant]
         errors = np.sqrt(ROUNDING) * np.maximum(abs(usual), 1)
-        gaps = np.nan_to_num(X[:, self.constant] - usual)
+        gaps = np.nan_to_num(X[:, np.flatnonzero(self.constant)] - usual)
         return 2 * (np.log(np.hypot(gaps, errors)) - np.log(errors)).sum(axis=1)

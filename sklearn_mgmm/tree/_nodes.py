@@ -48,7 +48,9 @@ def best_first(
             heapq.heappush(heap, (-margin(child), 2 * n_leaves + side, child))
 
 
-def build_tree(children: Array, gain: Array, cost: Array, leaves: Gaussians) -> Bunch:
+def build_tree(
+    children: Array, gain: Array, cost: Array, leaves: Gaussians, levels: Array
+) -> Bunch:
     """Assemble a tree whose ancestors have the exact moments of their leaves.
 
     Parameters
@@ -59,23 +61,27 @@ def build_tree(children: Array, gain: Array, cost: Array, leaves: Gaussians) -> 
         Of each node's split. Those of leaves are ignored.
     leaves : Gaussians
         In order of node number.
+    levels : ndarray of shape (n_leaves, n_levels)
+        Their probabilities of the levels of any categorical columns.
     """
     is_leaf = children[:, 0] == LEAF
     parent = np.full(len(children), LEAF)
     depth = np.zeros(len(children), np.intp)
-    levels = [np.flatnonzero(~is_leaf[:1])]
-    while len(levels[-1]):
-        below = children[levels[-1]]
-        parent[below] = levels[-1][:, None]
-        depth[below] = len(levels)
-        levels.append(below[~is_leaf[below]])
+    layers = [np.flatnonzero(~is_leaf[:1])]
+    while len(layers[-1]):
+        below = children[layers[-1]]
+        parent[below] = layers[-1][:, None]
+        depth[below] = len(layers)
+        layers.append(below[~is_leaf[below]])
 
     # Each ancestor starts as a copy of some leaf, and is overwritten from below.
     nodes = leaves.take(np.cumsum(is_leaf) - 1)
-    for level in reversed(levels):
-        pooled = pool(nodes.take(children[level, 0]), nodes.take(children[level, 1]))
+    counts = levels[np.cumsum(is_leaf) - 1] * nodes.weights[:, None]
+    for layer in reversed(layers):
+        pooled = pool(nodes.take(children[layer, 0]), nodes.take(children[layer, 1]))
         for array, values in zip(nodes, pooled, strict=True):
-            array[level] = values
+            array[layer] = values
+        counts[layer] = counts[children[layer]].sum(axis=1)
     return Bunch(
         children_left=children[:, 0].copy(),
         children_right=children[:, 1].copy(),
@@ -84,6 +90,7 @@ def build_tree(children: Array, gain: Array, cost: Array, leaves: Gaussians) -> 
         weight=nodes.weights,
         mean=nodes.means,
         covariance=nodes.covariances,
+        probability=counts / nodes.weights[:, None],
         gain=np.where(is_leaf, 0.0, gain),
         cost=np.where(is_leaf, 0.0, cost),
         leaves=np.flatnonzero(is_leaf),
@@ -103,7 +110,13 @@ def node_gaussians(tree: Bunch, nodes: Array | slice) -> Gaussians:
 def with_leaves(tree: Bunch, leaves: Gaussians) -> Bunch:
     """Return a tree of the same shape with other leaves, given in order of label."""
     by_node = leaves.take(np.argsort(tree.leaves))
-    other = build_tree(child_pairs(tree), tree.gain, tree.cost, by_node)
+    other = build_tree(
+        child_pairs(tree),
+        tree.gain,
+        tree.cost,
+        by_node,
+        tree.probability[np.sort(tree.leaves)],
+    )
     other.leaves = tree.leaves.copy()
     return other
 
@@ -143,7 +156,13 @@ def cut_tree(
     new_numbers = np.cumsum(keep) - 1
     children = np.where(is_leaf[:, None], LEAF, new_numbers[children])
     leaves = node_gaussians(tree, keep & is_leaf)
-    cut = build_tree(children[keep], tree.gain[keep], tree.cost[keep], leaves)
+    cut = build_tree(
+        children[keep],
+        tree.gain[keep],
+        tree.cost[keep],
+        leaves,
+        tree.probability[keep & is_leaf],
+    )
     if keep.all():
         cut.leaves = tree.leaves.copy()
     return cut

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import rel_entr
 
 from sklearn_mgmm._gaussian import _prior
+from sklearn_mgmm._gaussian._categorical import learn_prior
 from sklearn_mgmm._gaussian._density import Whitened
 from sklearn_mgmm._gaussian._expectation import Expectation, unmarked
 from sklearn_mgmm._gaussian._merge import nearest_partners
@@ -55,7 +57,7 @@ class Refiner:
         prior = _prior.learn(groups, self.covariance_type)
         return Mixture(
             table=table,
-            leaves=Whitened.of(_prior.estimate(groups, prior)),
+            leaves=_prior.estimate(groups, prior),
             dof=dof,
             prior=prior,
             statistics=statistics,
@@ -70,16 +72,16 @@ class Refiner:
 
         It stops sooner after ``n_passes``. The ``options`` go to the E-step.
         """
-        tol = self.criterion.tol * max(len(mixture.table.noise), 1) / _TOL_COLUMNS
+        tol = self.criterion.tol * max(mixture.table.Z.shape[1], 1) / _TOL_COLUMNS
         prior = mixture.prior
         for _ in range(min(n_passes or self.max_iter, self.max_iter)):
             mixture, step, _ = self._expect(mixture, **options)
             before = mixture.leaves
             groups = mixture.groups()
-            leaves = Whitened.of(_prior.estimate(groups, prior))
+            leaves = _prior.estimate(groups, prior)
             prior = _prior.rescale(groups, prior, leaves)
             if prior.dof >= _prior.TIED:  # B is then the covariance itself.
-                leaves = Whitened.of(_prior.estimate(groups, prior))
+                leaves = _prior.estimate(groups, prior)
             mixture = replace(mixture, leaves=leaves, prior=prior)
             # Judging by the M-step saves the pass that would measure the gain.
             gain_a_row = _divergence(leaves, before)
@@ -113,13 +115,14 @@ class Refiner:
             statistics = mixture.statistics.pool(members)
             groups = mixture.table.groups(statistics)
             prior, _ = _prior.choose_dof(groups, mixture.prior)
+            prior = prior._replace(levels=learn_prior(groups.levels))
             near = np.ascontiguousarray((members @ mixture.near.T).T)
             # The rows of a deleted leaf must look for another among them all.
             near[mixture.near[:, members.sum(axis=0) == 0].any(axis=1)] = False
             n_left, n_before = members.shape
             mixture = replace(
                 mixture,
-                leaves=Whitened.of(_prior.estimate(groups, prior)),
+                leaves=_prior.estimate(groups, prior),
                 prior=prior,
                 statistics=statistics,
                 earlier=mixture.earlier.pool(members),
@@ -142,9 +145,11 @@ class Refiner:
             # These weights are so large that no row falls to the outliers' background.
             weights = np.exp(np.maximum(log_weights - log_weights.max() + 600, -600))
             sharper = Gaussians(weights, leaves.means, leaves.covariances / _SHARPNESS)
-            mixture, _, _ = self._expect(replace(mixture, leaves=Whitened.of(sharper)))
+            levels = leaves.levels.holding(leaves.levels.table**_SHARPNESS)
+            mixture = replace(mixture, leaves=Whitened.of(sharper, levels))
+            mixture, _, _ = self._expect(mixture)
             estimates = _prior.estimate(mixture.groups(), mixture.prior)
-            mixture = replace(mixture, leaves=Whitened.of(estimates))
+            mixture = replace(mixture, leaves=estimates)
         return mixture.on(mixture.table)
 
     def as_gaussians(self, mixture: Mixture) -> Mixture:
@@ -205,6 +210,7 @@ def _divergence(new: Whitened, old: Whitened) -> float:
     changes = old.whiteners @ (new.covariances - old.covariances)
     terms = np.einsum("kij,kij->k", changes, old.whiteners) + (gaps**2).sum(axis=(1, 2))
     terms += old.log_dets - new.log_dets
+    terms += 2 * rel_entr(new.levels.table, old.levels.table).sum(axis=1)
     return new.weights @ (terms / 2 + np.log(new.weights / old.weights))
 
 

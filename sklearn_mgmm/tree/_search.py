@@ -58,7 +58,8 @@ class Search:
         best = root
         # No single split shows clusters on a grid, or a tight one inside a wide one.
         # They need as many cells as the rows can fill.
-        n_rows, d = root.table.Z.shape
+        n_rows = len(labels)
+        d = len(table.noise)
         n_cells = min(int(_FINE_LEAVES * n_rows**0.5), n_rows // (d + 1) ** 2)
         if n_cells > _SPARE_LEAVES:
             best = self._better(best, self._trim(self._round(root, labels, n_cells)))
@@ -141,7 +142,7 @@ class Search:
         """Fit one leaf, and draw its labels."""
         # The columns are centred, so a gap starts at its column's centre.
         labels = np.zeros(len(table.Z), np.intp)
-        statistics = Statistics.by_label(np.nan_to_num(table.Z), table.weights, labels)
+        statistics = table.by_label(np.nan_to_num(table.Z), labels)
         root = self.refiner.em(self.refiner.start(table, statistics))
         return self._draw(replace(root, dof=dof))
 
@@ -173,9 +174,9 @@ class Search:
         """Grow Wilson's tree below each leaf, past what pays or to ``n_cells``."""
         refiner = self.refiner
         table = mixture.table
+        Z = table.completed(mixture.factors(), labels % mixture.n_leaves, self.rng)
         splitter = Splitter(
-            Z=table.completed(mixture.factors(), labels % mixture.n_leaves, self.rng),
-            noise=table.noise,
+            *table.embedded(Z),
             sampler=self.sampler,
             criterion=refiner.criterion,
             seed=int(self.rng.integers(2**31)),
@@ -191,7 +192,7 @@ class Search:
         growth = grow(splitter, table.weights, roots, least, most, overshoot=True)
 
         # Rows that are no longer held cannot be split, so they stay leaves.
-        grown = growth.statistics
+        grown = table.sums(Z, *growth.members())
         kept = mixture.earlier
         earlier = grown.emptied().append(kept)
         # Beside the leaf that they cut up, cells that show nothing new are deleted.
@@ -209,7 +210,9 @@ class Search:
         A leaf that bridges two clusters is not missed once its neighbours have moved.
         """
         refiner = self.refiner
-        least = max(refiner.least_leaves, np.count_nonzero(mixture.earlier.weights))
+        least = max(
+            refiner.least_leaves, int(np.count_nonzero(mixture.earlier.weights))
+        )
         while least < mixture.n_leaves < refiner.most_leaves:
             trial = refiner.em(refiner.prune(mixture, mixture.n_leaves - 1), _N_PASSES)
             gain = self._gain(mixture, trial)
@@ -260,7 +263,7 @@ class Search:
             return mixture
         Z = table.completed(factors, labels, self.rng)
         kmeans = KMeans(size, n_init=10, random_state=int(self.rng.integers(2**31)))
-        statistics = Statistics.by_label(Z, table.weights, kmeans.fit_predict(Z))
+        statistics = table.by_label(Z, kmeans.fit_predict(table.embedded(Z)[0]))
         return replace(self.refiner.start(table, statistics), converged=True)
 
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch, check_array
 
 from sklearn_mgmm._runtime import Array, draw_seed
+from sklearn_mgmm._table._schema import Schema
 from sklearn_mgmm.tree._criteria import Criterion
 from sklearn_mgmm.tree._refinement import Refiner
 from sklearn_mgmm.tree._search import Search
@@ -23,7 +24,10 @@ class Settings(NamedTuple):
     least_leaves: int
     most_leaves: int
     seed: int
-    names: Array | None  # of the columns, for messages
+    names: list[Any]  # of the columns, for messages
+    sizes: (
+        Array  # (n_categorical,), the levels of the columns of codes, which come last
+    )
     n_components: int | None
     max_depth: int | None
     covariance_type: str
@@ -48,9 +52,7 @@ class Settings(NamedTuple):
         return Search(refiner, self.sampler, np.random.default_rng(self.seed))
 
 
-def read_settings(
-    parameters: dict[str, Any], n_features: int, names: Array | None
-) -> Settings:
+def read_settings(parameters: dict[str, Any], schema: Schema) -> Settings:
     """Turn the estimator's validated parameters into settings."""
     given = Bunch()
     for name, value in parameters.items():  # Narrow NumPy integers would overflow.
@@ -62,12 +64,13 @@ def read_settings(
     penalty = 1.0 if exact and given.refine else given.split_penalty
     variance = given.measurement_variance
     if variance is not None:
-        variance = _check_variance(variance, n_features)
+        variance = _check_variance(variance, len(schema.names) - len(schema.categories))
     return Settings(
         least_leaves=exact or 1,
         most_leaves=most,
         seed=draw_seed(given.random_state),
-        names=names,
+        names=[schema.names[j] for j in schema.order],
+        sizes=schema.sizes,
         n_components=given.n_components,
         max_depth=given.max_depth,
         covariance_type=given.covariance_type,
@@ -114,6 +117,6 @@ def _check_variance(variance: ArrayLike, n_features: int) -> Array:
     if np.ndim(np.asarray(variance)) and values.shape != (n_features,):
         raise ValueError(
             f"measurement_variance has shape {values.shape}, "
-            f"but X has {n_features} columns."
+            f"but X has {n_features} numeric columns."
         )
     return np.broadcast_to(values, n_features)

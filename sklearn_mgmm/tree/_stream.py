@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils import Bunch
 
+from sklearn_mgmm._gaussian._categorical import Levels
 from sklearn_mgmm._gaussian._columns import (
     SURVEY_SIZE,
     blur_flags,
@@ -69,7 +70,7 @@ def _extend(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Fit
     counts = summary.counts * summary.unit / prepared.unit
     old = Gaussians(counts, summary.means, summary.covariances)
     moments = to_statistics(prepared.columns.standardize_gaussians(old))
-    earlier = Statistics(moments, squares=counts)
+    earlier = Statistics(moments, squares=counts, levels=np.empty((len(counts), 0)))
     search = settings.search(len(earlier) + table.n_distinct)
     mixture = search.resume(table, earlier)
     return finish(prepared, mixture, search.refiner, settings.max_depth)
@@ -95,7 +96,7 @@ def _prepare(summary: Bunch, X: Array, weights: Array, settings: Settings) -> Pr
     unit = max(summary.unit, weight_unit(Z, weights)[0])
     weights /= unit
     total = summary.counts.sum() * summary.unit / unit + weights.sum()
-    background = Background.around(columns, extent, total)
+    background = Background.around(columns, extent, total, Levels.none(1))
     table = Table(
         Z=Z,
         weights=weights,

@@ -5,7 +5,6 @@ from scipy.optimize import minimize
 from scipy.stats import multivariate_normal, multivariate_t
 
 from sklearn_mgmm._gaussian import _prior
-from sklearn_mgmm._gaussian._density import Whitened
 from sklearn_mgmm._gaussian._statistics import Statistics
 
 DIAGONAL, SHRUNK, CORRELATED = _prior.FAMILIES["auto"]
@@ -15,7 +14,8 @@ def as_groups(parts):
     rows = [np.insert(X, 0, 1, axis=1) for X in parts]
     statistics = np.array([X.T @ X for X in rows])
     counts = statistics[:, 0, 0]
-    return Statistics(statistics, counts).centered(np.zeros(parts[0].shape[1]))
+    sums = Statistics(statistics, counts, np.empty((len(parts), 0)))
+    return sums.centered(np.zeros(parts[0].shape[1]), np.empty(0, int))
 
 
 def chain_rule(X, scale, dof):
@@ -36,7 +36,7 @@ def test_the_evidence_and_fit_match_scipy(dof):
     parts = [rng.normal(k, 1 + k, (9 + k, 3)) for k in range(2)]
     scale, groups = np.eye(3) + 0.4, as_groups(parts)
     prior = _prior.Prior(scale, dof, CORRELATED)
-    scores, (_, means, covariances) = (
+    scores, (_, means, covariances, *_) = (
         f(groups, prior) for f in (_prior.score, _prior.estimate)
     )
     evidence = [chain_rule(X, scale, min(dof, 1e7)) for X in parts]
@@ -61,7 +61,7 @@ def test_the_scale_converges_to_the_most_evidence(family):
     prior = _prior.Prior(np.eye(2), 0, family)
     for _ in range(40):
         prior, _ = _prior.choose_dof(groups, prior)
-        estimates = Whitened.of(_prior.estimate(groups, prior))
+        estimates = _prior.estimate(groups, prior)
         prior = _prior.rescale(groups, prior, estimates)
 
     def loss(p):

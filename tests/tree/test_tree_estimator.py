@@ -222,7 +222,7 @@ def test_any_table_gives_a_model_or_a_reason(rows, weight, criterion):
         ({"X": X, "n_components": 5, "max_depth": 2}, "the 4 leaves"),
         ({"X": np.tile(X[:2], (9, 1)), "n_components": 3}, "distinct rows"),
         ({"X": X, "split_penalty": -1}, "split_penalty"),
-        ({"X": X, "measurement_variance": [1, 2, 3]}, "2 columns"),
+        ({"X": X, "measurement_variance": [1, 2, 3]}, "2 numeric columns"),
         ({"X": X, "measurement_variance": [1, -2]}, "measurement_variance"),
         ({"X": X, "sample_weight": np.ones(5)}, "3000 rows"),
         ({"X": X, "sample_weight": -np.ones(3000)}, "Negative"),

@@ -8,7 +8,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score as ari
 
 from sklearn_mgmm import MGMMTree
-from sklearn_mgmm._gaussian._statistics import Statistics
+from sklearn_mgmm._table._schema import Schema
 from sklearn_mgmm.tree._fitting import prepare
 from sklearn_mgmm.tree._settings import read_settings
 
@@ -31,7 +31,7 @@ def mean_ari(make, n_tables, **parameters):
 def prepared(X, **parameters):
     """Return the sorted, standardised table, and the settings of a fit."""
     model = MGMMTree(random_state=0, **parameters)
-    settings = read_settings(model.get_params(), X.shape[1], None)
+    settings = read_settings(model.get_params(), Schema.of(X, None))
     return prepare(X, np.ones(len(X)), settings).table, settings
 
 
@@ -142,7 +142,7 @@ def test_a_leaf_that_bridges_two_clusters_is_deleted_and_not_merged():
     labels = np.where(rng.random(2000) < 0.3, 2, sides)
     search = settings.search(2000)
     refiner = search.refiner
-    start = refiner.start(table, Statistics.by_label(table.Z, table.weights, labels))
+    start = refiner.start(table, table.by_label(table.Z, labels))
     variances = search._trim(refiner.em(start, 1)).leaves.covariances.ravel()
     assert_allclose(variances, [z[sides == side].var() for side in (0, 1)], rtol=0.3)
 
@@ -153,7 +153,7 @@ def test_sharpening_leaves_no_catch_all():
     thirds = np.digitize(table.Z[:, 0], np.quantile(table.Z, [1 / 3, 2 / 3]))
     labels = np.where(rng.random(3000) < 0.5, 1, thirds)
     refiner = settings.search(3000).refiner
-    start = refiner.start(table, Statistics.by_label(table.Z, table.weights, labels))
+    start = refiner.start(table, table.by_label(table.Z, labels))
     wide = start.leaves.covariances.max()
     compact = refiner.sharpen(start, 8).leaves.covariances.max()
     assert compact < 0.5 * wide
