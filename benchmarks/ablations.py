@@ -32,10 +32,6 @@ def second(_, argument, *__):
     return argument
 
 
-def nothing(*_):
-    return None
-
-
 def compare(columns, score, parts):
     """Print the scores, and their changes when some names are patched."""
     whole = np.array(score())
@@ -91,9 +87,6 @@ def clustering(data):
         given = found.cut(min(len(np.unique(y)), len(found.leaf_clusters_)))
         return ari(y, found.labels_), ari(y, given.predict(X))
 
-    def every_row(points):
-        return np.arange(len(points))
-
     tables = list(labelled_tables(data))
     compare(
         ["ARI, K found", "ARI, cut at K"],
@@ -101,12 +94,8 @@ def clustering(data):
         {
             "Smoothing": {"cluster._smoothing._N_STEPS": 0},
             "Tempering in many columns": {"cluster._smoothing._TRUSTED_COLUMNS": 256},
-            "The threshold's term for contact": {"cluster._linkage._PER_CONTACT": 0},
-            "Its term for columns": {"cluster._linkage._PER_COLUMN": 0},
-            "Its term for leaves": {"cluster._linkage._PER_LEAF": 0},
-            "More blur for flags": {"cluster._projection._FLAG_VARIANCE": 0.2},
-            "Counting copies once": {"cluster._graph._without_copies": every_row},
-            "The limit on leaves": {"cluster._estimator._leaf_limit": nothing},
+            "The cut's term for links": {"cluster._linkage._PER_DISTANCE": 0},
+            "Spare leaves": {"cluster._estimator._LEAVES_PER_ROOT": 0},
         },
     )
 

@@ -152,6 +152,21 @@ def imputer_from_format_3(state: State) -> State:
     return state
 
 
+def detector_from_format_3(state: State) -> State:
+    """Keep each member's node arrays in place of its estimator. No column was a flag."""
+    if "_members" not in state:
+        return state
+    for member in state["_members"]:
+        model = member["tree"]
+        member["tree"] = model.tree_
+        member["constant"] = model.constant_columns_
+        member["sizes"] = np.empty(0, np.intp)
+        member["backoff"] = model.backoff_
+    state["_is_flag"] = np.zeros(state["n_features_in_"], bool)
+    state["_flag_values"] = np.empty((2, 0))
+    return table_from_format_3(state)
+
+
 def clustering_from_format_2(state: State) -> State:
     """Label by the tree's own leaves, and describe the clusters by them."""
     if "estimator_" not in state:
@@ -173,6 +188,13 @@ def clustering_from_format_2(state: State) -> State:
             "variances": summary.covariances.diagonal(axis1=1, axis2=2).clip(0),
         },
     }
+
+
+def clustering_from_format_3(state: State) -> State:
+    """The leaves had no probabilities of levels."""
+    if "_leaves" in state:
+        state["_levels"] = np.empty((len(state["leaf_clusters_"]), 0))
+    return table_from_format_3(state)
 
 
 def spatial_from_format_1(state: State) -> State:

@@ -1,6 +1,8 @@
 import pickle
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
@@ -141,3 +143,64 @@ def test_a_column_that_is_mostly_zero_does_not_hide_outliers(seed):
     X[np.random.default_rng(seed + 5).random(1000) < 0.85, 2] = 0
     X[:10] = [4.5, 0, 0] + X[:10] * [0.3, 0.3, 0]
     assert auc(X, 10) > 0.91
+
+
+def households():
+    rng = np.random.default_rng(0)
+    is_wife = rng.random(1000) < 0.4
+    return pd.DataFrame(
+        {
+            "role": np.where(is_wife, "wife", "husband"),
+            "height": rng.normal(178 - 13 * is_wife, 6),
+            "sex": np.where(is_wife, "f", "m"),
+            "age": rng.normal(45, 9, 1000),
+        },
+        index=np.arange(1000)[::-1],
+    )
+
+
+def test_levels_that_do_not_go_together_are_odd_and_a_missing_one_is_not():
+    frame = households()
+    model = fit(frame)
+    swapped = frame.assign(sex=frame.sex.map({"f": "m", "m": "f"}))
+    assert np.mean(model.predict(swapped) < 0) > 0.9
+    assert (model.predict(frame.assign(role="lodger")) < 0).all()
+    assert np.mean(model.predict(frame.assign(sex=None)) < 0) < 0.02
+
+
+def test_rare_flags_do_not_outrank_a_wild_value():
+    X = np.c_[normal(2000, 3), np.random.default_rng(1).random((2000, 10)) < 0.03]
+    X[:10, 0] = 15
+    assert np.sum(fit(X).score_samples(X).argsort()[:10] < 10) >= 8
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_wild_cell_of_a_small_table_is_flagged(seed):
+    X = normal(100, 30, seed=seed)
+    X[0, 0] = 20
+    assert fit(X).predict(X)[0] == -1
+
+
+def test_the_threshold_survives_much_junk():
+    X = normal(2000, 4)
+    X[:600] = np.random.default_rng(1).uniform(-15, 15, (600, 4))
+    flagged = fit(X).predict(X) < 0
+    assert flagged[:600].mean() > 0.8
+    assert flagged[600:].mean() < 0.02
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_a_cells_part_is_what_the_score_gains_without_it(convert):
+    frame = households()
+    model = fit(convert(frame))
+    odd = frame[:3].copy()
+    odd.iloc[0, 3], odd.iloc[1, 0], odd.iloc[2, 1] = 200, "lodger", np.nan
+    parts = model.explain(convert(odd))
+    assert type(parts) is type(convert(odd))
+    assert list(parts.columns) == list(frame.columns)
+    assert_array_equal(getattr(parts, "index", odd.index), odd.index)
+    parts = parts.to_numpy()
+    assert parts[:2].argmax(axis=1).tolist() == [3, 0]
+    assert parts[2, 1] == pytest.approx(0, abs=1e-9)
+    without = model.score_samples(convert(odd.assign(age=np.nan)))
+    assert_allclose(parts[:, 3], without - model.score_samples(convert(odd)))

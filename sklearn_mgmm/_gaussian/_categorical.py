@@ -33,10 +33,15 @@ class Levels(NamedTuple):
 
     @classmethod
     def tally(
-        cls, sizes: Array, codes: Array, weights: Array, labels: Array
+        cls,
+        sizes: Array,
+        codes: Array,
+        weights: Array,
+        labels: Array,
+        n_labels: int = 1,
     ) -> "Levels":
         """Sum the weights (n_rows,) of each label's codes (n_rows, n_columns)."""
-        shape = labels.max() + 1, sizes.sum() + 2
+        shape = n_labels, sizes.sum() + 2
         cells = labels[:, None] * shape[1] + codes.astype(np.intp) % shape[1]
         sums = np.bincount(cells.ravel(), weights.repeat(len(sizes)), np.prod(shape))
         return cls(sizes, sums.reshape(shape)[:, :-2].astype(float))
@@ -45,6 +50,24 @@ class Levels(NamedTuple):
     def starts(self) -> Array:
         """The first level (n_columns,) of each column."""
         return np.cumsum(self.sizes) - self.sizes
+
+    @property
+    def columns(self) -> Array:
+        """The column (n_levels,) of each level."""
+        return np.arange(len(self.sizes)).repeat(self.sizes)
+
+    def telling(self, most: int) -> Array:
+        """Return the levels whose dummies vary most, given one row of frequencies."""
+        (spreads,) = self.table * (1 - self.table)
+        spreads[self.starts[self.sizes <= 2]] = 0  # Any other level tells as much.
+        return np.argsort(-spreads, kind="stable")[
+            : min(most, np.count_nonzero(spreads))
+        ]
+
+    def dummies(self, codes: Array, levels: Array) -> Array:
+        """Turn codes (n, n_columns) into 0, 1 or NaN (n, n_chosen) for some levels."""
+        own = codes[:, self.columns[levels]]
+        return np.where(own == MISSING, np.nan, own == levels)
 
     def holding(self, table: Array) -> "Levels":
         """Return other numbers (n, n_levels) for the same columns."""

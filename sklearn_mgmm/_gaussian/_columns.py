@@ -119,9 +119,13 @@ def blur_flags(
     low = np.fmin.reduce(survey)
     high = np.fmax.reduce(survey)
     is_flag = ~((survey > low) & (survey < high)).any(axis=0)
-    if is_flag.all():
+    if is_flag.all() or not is_flag.any():
         return columns
-    blur = np.where(is_flag, variance * (high - low) ** 2, 0)
+    # A flag and its copies or complements are together as sharp as one.
+    flags = survey[:, is_flag] == survey[np.isnan(survey).sum(axis=1).argmin(), is_flag]
+    _, kinds, copies = np.unique(flags, axis=1, return_inverse=True, return_counts=True)
+    blur = np.zeros(len(low))
+    blur[is_flag] = variance * copies[kinds.ravel()] * (high - low)[is_flag] ** 2
     return columns._replace(variance=np.fmax(columns.variance, blur))
 
 

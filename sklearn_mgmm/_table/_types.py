@@ -112,6 +112,16 @@ def make_frame(
     return frame
 
 
+def frame_like(values: Array, X: Any) -> Any:
+    """Give floats (n_rows, n_features) the library, names and index of X, if a frame."""
+    frame = as_frame(X)
+    if frame is None:
+        return values
+    library = frame.implementation.value
+    columns = [make_column(column, library, None) for column in values.T]
+    return make_frame(columns, frame.columns, library, X)
+
+
 def as_output(table: Any, kept: Array, extra: Array, container: str) -> Any:
     """Keep a mask of a table's columns, and append others (n_rows, n_extra) as floats.
 

@@ -13,10 +13,11 @@ from sklearn.utils import check_scalar
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_mgmm._gaussian._categorical import MISSING, Levels
 from sklearn_mgmm._gaussian._columns import SURVEY_SIZE
 from sklearn_mgmm._gaussian._mixture import FlatMixture
 from sklearn_mgmm._gaussian._moments import Gaussians
-from sklearn_mgmm._migrations import clustering_from_format_2
+from sklearn_mgmm._migrations import clustering_from_format_2, clustering_from_format_3
 from sklearn_mgmm._runtime import Array, RandomState, draw_seed
 from sklearn_mgmm._sampling import scattered_sample
 from sklearn_mgmm._table import _dask
@@ -35,18 +36,18 @@ from sklearn_mgmm.cluster._profiles import (
 )
 from sklearn_mgmm.cluster._projection import (
     MAX_COLUMNS,
-    N_COMPONENTS,
+    MOST_DIRECT,
+    blurred_variance,
     fit_projection,
-    flag_variance,
     project,
     projected_variance,
 )
 from sklearn_mgmm.tree import MGMMTree
 from sklearn_mgmm.tree._estimator import leaf_evidence
 
-# A small table of n distinct rows has at most this many times √n leaves.
-_LEAVES_PER_ROOT = 1.5
-_LEAST_LIMIT = 16
+# The linkage needs leaves to spare: this many for each root of the rows, up to a limit.
+_LEAVES_PER_ROOT = 0.25
+_MOST_SPARE = 30
 
 
 class MGMMClustering(ClusterMixin, TableModel):
@@ -64,7 +65,7 @@ class MGMMClustering(ClusterMixin, TableModel):
     split_penalty : float, default=1.0
         As for the tree. Larger values give fewer leaves to merge.
     max_leaf_nodes : int, optional
-        The most leaves. By default it grows with the number of rows, up to 1,000.
+        The most leaves. By default the limit is 1,000.
     categorical_features : array-like, "from_dtype" or None, default="from_dtype"
         The categorical columns, as names, numbers or a mask. By default they are a
         frame's categories, text and Booleans.
@@ -80,12 +81,13 @@ class MGMMClustering(ClusterMixin, TableModel):
     labels_ : ndarray of shape (n_samples,)
         The most probable cluster of each training row. Not set for Dask input.
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
-        The mean of each cluster's rows, or NaN where none of them has a value.
+        The mean of each cluster's rows, or NaN where none of them has a value. For a
+        categorical column, it is the place in ``categories_`` of the commonest level.
     cluster_sizes_ : ndarray of shape (n_clusters,)
         The number of rows in each cluster, or the sum of their weights.
     estimator_ : MGMMTree
-        The fitted tree, for densities, samples and imputation. Past 50 columns it
-        describes their first 50 principal components.
+        The fitted tree, for densities, samples and imputation. Past 128 numeric
+        columns it describes their first 50 principal components.
     leaf_clusters_ : ndarray of shape (n_leaves,)
         The cluster of each of its leaves.
     children_ : ndarray of shape (n_leaves - 1, 2)
@@ -133,6 +135,7 @@ class MGMMClustering(ClusterMixin, TableModel):
     }
 
     _from_format_2 = staticmethod(clustering_from_format_2)
+    _from_format_3 = staticmethod(clustering_from_format_3)
 
     def __init__(
         self,
@@ -174,48 +177,61 @@ class MGMMClustering(ClusterMixin, TableModel):
         rows = self._read(X, reset=True, lazy=True)
         seed = draw_seed(self.random_state)
         self._projection = None
-        table = X  # The tree gets any column names.
+        n_numeric = rows.shape[1] - len(self.categories_)
         components = rows
-        if rows.shape[1] > N_COMPONENTS:
-            survey = _in_memory(rows, sample_weight, SURVEY_SIZE, seed)
-            self._projection = fit_projection(*survey, seed)
+        if n_numeric > MOST_DIRECT:
+            survey, weights = _in_memory(rows, sample_weight, SURVEY_SIZE, seed)
+            self._projection = fit_projection(survey[:, :n_numeric], weights, seed)
             components = self._project(rows)
-            table = components
-
         sample, weights = _in_memory(components, sample_weight, 4 * MOST_ROWS, seed)
+
         if self._projection is None:
-            variance = flag_variance(sample, weights)
+            table = X  # The tree gets any column names.
+            is_categorical = self.is_categorical_
+            variance = blurred_variance(sample[:, :n_numeric], weights)
         else:
+            table = components
             variance = projected_variance(self._projection)
-        limit = self.max_leaf_nodes
-        if limit is None:
-            limit = _leaf_limit(sample, weights, self.n_clusters or 1)
-        self.estimator_ = self._fit_tree(table, sample_weight, variance, limit, seed)
-        hierarchy = self._link(sample, weights, variance, seed)
+            is_categorical = np.arange(table.shape[1]) >= len(variance)
+            if self.categories_:
+                table = np.where(is_categorical & (table == MISSING), np.nan, table)
+        tree = MGMMTree(
+            split_penalty=self.split_penalty,
+            max_leaf_nodes=self.max_leaf_nodes,
+            measurement_variance=variance,
+            categorical_features=is_categorical if self.categories_ else None,
+            n_jobs=self.n_jobs,
+            random_state=seed,
+        )
+        used = np.flatnonzero(weights)
+        used = used[scattered_sample(len(used), MOST_ROWS)]
+        n_distinct = len(distinct_rows(sample[used], weights[used]).values)
+        self.estimator_ = self._fit_tree(tree, table, sample_weight, n_distinct)
+        hierarchy = self._link(sample, weights, seed)
+        self._levels = hierarchy.levels
         self._leaves = hierarchy.leaves._asdict()
         self.children_ = hierarchy.children
         self.distances_ = hierarchy.distances
         n_clusters = int(self.n_clusters or hierarchy.n_clusters)
-        self.leaf_clusters_ = cut_linkage(self.children_, n_clusters)
-
-        labeller = self._labeller()
-        if _dask.is_dask(rows):
-            describe = partial(_profile_chunk, labeller)
-            profiles = add_profiles(_dask.each_chunk(describe, rows, sample_weight))
-            self.__dict__.pop("labels_", None)
-        else:
-            leaves = labeller._replace(projection=None).best_leaves(components)
-            profiles = profile_rows(rows, weights, leaves, len(self.leaf_clusters_))
-            self.labels_ = self.leaf_clusters_[leaves]
-        self._profiles = profiles._asdict()
-        self.n_clusters_ = n_clusters
+        self._label(n_clusters, rows, components, sample_weight)
+        while not (self.n_clusters or self.cluster_sizes_.all()):
+            self._label(self.n_clusters_ - 1, rows, components, sample_weight)
         return self
 
     @property
     def cluster_centers_(self) -> Array:
         """The mean of each cluster's rows, of shape (n_clusters, n_features)."""
         clusters = self._cluster_profiles()
-        return np.where(clusters.known > 0, clusters.means, np.nan)
+        schema = self._schema()
+        means = np.where(clusters.known > 0, clusters.means, np.nan)
+        numbers, shares = np.split(
+            means, [len(schema.names) - len(schema.sizes)], axis=1
+        )
+        levels = Levels(schema.sizes, shares)
+        modes = np.where(
+            np.isnan(levels.totals()), np.nan, levels.modes() - levels.starts
+        )
+        return np.hstack([numbers, modes])[:, np.argsort(schema.order)]
 
     @property
     def cluster_sizes_(self) -> Array:
@@ -329,7 +345,8 @@ class MGMMClustering(ClusterMixin, TableModel):
         Returns
         -------
         text : str
-            Means and standard deviations, in the cluster and in all the other rows.
+            Means and standard deviations, or the shares of the levels that differ most,
+            in the cluster and in all the other rows.
 
         Examples
         --------
@@ -346,8 +363,28 @@ class MGMMClustering(ClusterMixin, TableModel):
         clusters = self._cluster_profiles()
         check_scalar(max_features, "max_features", Integral, min_val=0)
         check_scalar(digits, "digits", Integral, min_val=1)
-        names = column_names(self, feature_names)
-        return cluster_text(clusters, names, max_features, digits)
+        names = np.array(column_names(self, feature_names), object)[
+            self._schema().order
+        ]
+        return cluster_text(clusters, names, self.categories_, max_features, digits)
+
+    def _label(
+        self, n_clusters: int, rows: Any, components: Any, sample_weight: Any
+    ) -> None:
+        """Cut the hierarchy, and label and describe the fitted rows."""
+        self.leaf_clusters_ = cut_linkage(self.children_, n_clusters)
+        labeller = self._labeller()
+        if _dask.is_dask(rows):
+            describe = partial(_profile_chunk, labeller)
+            profiles = add_profiles(_dask.each_chunk(describe, rows, sample_weight))
+            self.__dict__.pop("labels_", None)
+        else:
+            leaves = labeller._replace(projection=None).best_leaves(components)
+            weights = check_weights(sample_weight, len(rows))
+            profiles = profile_rows(rows, weights, leaves, labeller.leaves.levels)
+            self.labels_ = self.leaf_clusters_[leaves]
+        self._profiles = profiles._asdict()
+        self.n_clusters_ = n_clusters
 
     def _project(self, rows: Any) -> Any:
         """Return the principal components of rows, lazily for Dask."""
@@ -358,35 +395,38 @@ class MGMMClustering(ClusterMixin, TableModel):
         return function(rows)
 
     def _fit_tree(
-        self,
-        X: Any,
-        sample_weight: Any,
-        variance: Array | None,
-        limit: int | None,
-        seed: int,
+        self, tree: MGMMTree, X: Any, sample_weight: Any, n_distinct: int
     ) -> MGMMTree:
-        """Fit a tree with at least ``n_clusters`` leaves."""
+        """Fit a tree with ``n_clusters`` leaves or more, and some to spare."""
+        tree.fit(X, sample_weight=sample_weight)
         wanted = self.n_clusters or 1
-        tree = MGMMTree(
-            split_penalty=self.split_penalty,
-            max_leaf_nodes=limit,
-            measurement_variance=variance,
-            n_jobs=self.n_jobs,
-            random_state=seed,
-        ).fit(X, sample_weight=sample_weight)
+        if max(tree.n_components_, wanted) > 1:
+            n_rows = min(leaf_evidence(tree)[0].sum(), n_distinct)
+            spare = min(int(_LEAVES_PER_ROOT * np.sqrt(n_rows)), _MOST_SPARE)
+            if 3 * tree.n_components_ <= 2 * spare:  # A few more are not worth a fit.
+                wanted = max(wanted, min(spare, self.max_leaf_nodes or spare))
         if tree.n_components_ < wanted:
             tree.set_params(n_components=wanted, split_penalty=1.0)
             tree.fit(X, sample_weight=sample_weight)
+        if len(np.unique(getattr(tree, "labels_", range(wanted)))) < (
+            self.n_clusters or 1
+        ):
+            # Only the blurred values can make so many groups.
+            tree.set_params(
+                n_components=self.n_clusters,
+                split_penalty=1.0,
+                measurement_variance=None,
+            )
+            tree.fit(X, sample_weight=sample_weight)
         return tree
 
-    def _link(
-        self, X: Array, weights: Array, variance: Array | None, seed: int
-    ) -> Hierarchy:
+    def _link(self, X: Array, weights: Array, seed: int) -> Hierarchy:
         """Merge the tree's leaves, by their links among the rows X (n_rows, d)."""
         tree = self.estimator_
         leaves = FlatMixture(
             Gaussians(tree.weights_, tree.means_, tree.covariances_),
             tree.constant_columns_,
+            Levels(self._schema().sizes, tree.tree_.probability[tree.tree_.leaves]),
         )
         if tree.n_components_ == 1:
             return single_leaf(leaves)
@@ -396,7 +436,6 @@ class MGMMClustering(ClusterMixin, TableModel):
             weights / unit,
             leaves,
             counts,
-            variance,
             np.random.default_rng(seed),
             one_unit=self._projection is not None,
         )
@@ -404,7 +443,11 @@ class MGMMClustering(ClusterMixin, TableModel):
 
     def _labeller(self) -> Labeller:
         constant = self.estimator_.constant_columns_
-        leaves = FlatMixture(Gaussians(**self._leaves), constant)
+        leaves = FlatMixture(
+            Gaussians(**self._leaves),
+            constant,
+            Levels(self._schema().sizes, self._levels),
+        )
         return Labeller(
             projection=self._projection,
             leaves=leaves,
@@ -428,19 +471,8 @@ def _in_memory(
     return sample, weights
 
 
-def _leaf_limit(X: Array, weights: Array, n_clusters: int) -> int | None:
-    """Return the most leaves by default, or None for the tree's own limit."""
-    used = np.flatnonzero(weights)
-    used = used[scattered_sample(len(used), 4 * MOST_ROWS)]
-    n_distinct = len(distinct_rows(X[used], weights[used]).values)
-    if n_distinct > MOST_ROWS:
-        return None
-    limit = int(_LEAVES_PER_ROOT * np.sqrt(n_distinct))
-    return max(limit, _LEAST_LIMIT, 2 * n_clusters)
-
-
 def _profile_chunk(labeller: Labeller, chunk: Array, weights: Array) -> Profiles:
     """Describe the rows of a chunk (n_rows, n_features), leaf by leaf."""
     rows = _dask.check_chunk(chunk)
     leaves = labeller.best_leaves(rows)
-    return profile_rows(rows, weights, leaves, len(labeller.leaf_clusters))
+    return profile_rows(rows, weights, leaves, labeller.leaves.levels)

@@ -10,12 +10,9 @@ import numpy as np
 from sklearn_mgmm._labels import number_by_first
 from sklearn_mgmm._runtime import Array
 
-# The valley score that sets clusters apart, at a contact of 1, in one column, and
-# with one leaf. It changes by these amounts for each e-fold of the three.
-_THRESHOLD = 2.55
-_PER_CONTACT = 0.35
-_PER_COLUMN = -0.6
-_PER_LEAF = 0.35
+# The valley score that chance gives, and the worth of each e-fold of distance.
+_CHANCE = 2.35
+_PER_DISTANCE = 0.35
 # Leaves without links are at least this far apart.
 _UNLINKED = 1e6
 
@@ -26,7 +23,6 @@ class Linkage(NamedTuple):
     children: Array  # (n_leaves - 1, 2)
     distances: Array  # (n_leaves - 1,), never falling
     sizes: Array  # (n_leaves - 1,), the links of the lesser of the two clusters
-    contacts: Array  # (n_leaves - 1,), the share of the greater's links that cross
     valleys: Array  # (n_leaves - 1,), the mean score over the links that each joins
 
 
@@ -59,7 +55,6 @@ def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Li
     children = np.empty((n_leaves - 1, 2), np.intp)
     distances = np.empty(n_leaves - 1)
     sizes = np.empty(n_leaves - 1)
-    contacts = np.empty(n_leaves - 1)
     scores = np.empty(n_leaves - 1)
     for step in range(n_leaves - 1):
         similarities = links / np.outer(degrees, degrees / total)
@@ -67,7 +62,6 @@ def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Li
         children[step] = nodes[[a, b]]
         distances[step] = 1 / similarities[a, b]
         sizes[step] = min(degrees[a], degrees[b])
-        contacts[step] = links[a, b] / max(degrees[a], degrees[b])
         scores[step] = scored_valleys[a, b] / (scored[a, b] + 1e-12)
         nodes[a] = n_leaves + step
         degrees[a] += degrees[b]
@@ -80,7 +74,6 @@ def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Li
         children=children,
         distances=np.maximum.accumulate(distances),
         sizes=sizes,
-        contacts=contacts,
         valleys=scores,
     )
 
@@ -88,14 +81,16 @@ def link_leaves(links: Array, degrees: Array, valleys: Array, gaps: Array) -> Li
 def count_clusters(linkage: Linkage, n_columns: int) -> int:
     """Return the number of clusters for which the merges' votes add up to the most.
 
-    A merge votes, with the size of its lesser cluster, to be undone if its valley
-    passes a threshold. That is lower where links are few, and in many columns, where
-    valleys fill up. It is higher among many leaves, as some valleys are due to chance.
+    A merge votes, with the size of its lesser cluster, to be undone if a valley and a
+    lack of links are together more evidence than chance gives. That grows as the
+    greatest of many draws does, and falls in many columns, where valleys fill up.
     """
-    threshold = _THRESHOLD + _PER_CONTACT * np.log(linkage.contacts)
-    threshold += _PER_COLUMN * np.log(n_columns)
-    threshold += _PER_LEAF * np.log(len(linkage.children) + 1)
-    votes = linkage.sizes * np.clip(linkage.valleys - threshold, -1, 1)
+    n_leaves = len(linkage.children) + 1
+    chance = _CHANCE * np.sqrt(np.log1p(n_leaves) / n_columns)
+    evidence = linkage.valleys - chance
+    evidence += _PER_DISTANCE * np.log(linkage.distances + 1e-300)
+    evidence[linkage.distances > _UNLINKED / 10] = np.inf
+    votes = linkage.sizes * evidence.clip(-1, 1)
     totals = np.cumsum(np.append(0, votes[::-1]))  # for undoing the last 0, 1, 2, …
     return int(totals.argmax()) + 1
 

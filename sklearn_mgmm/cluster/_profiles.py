@@ -1,12 +1,15 @@
 """The sizes, means and spreads of clusters, and their description in words."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from sklearn_mgmm._gaussian._categorical import Levels
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
+
+# The most levels that are shown for a categorical column.
+_N_LEVELS = 4
 
 
 class Profiles(NamedTuple):
@@ -38,22 +41,26 @@ def add_profiles(parts: list[Profiles]) -> Profiles:
     return stacked.pool(np.tile(np.arange(n_groups), len(parts)), n_groups)
 
 
-def profile_rows(X: Array, weights: Array, labels: Array, n_groups: int) -> Profiles:
-    """Describe the rows of each label.
+def profile_rows(X: Array, weights: Array, labels: Array, levels: Levels) -> Profiles:
+    """Describe the rows of each leaf. Each level of a category is a 0/1 column.
 
     Parameters
     ----------
     X : ndarray of shape (n_rows, n_features)
-        The rows, which may hold NaN.
+        The models' rows.
     weights, labels : ndarray of shape (n_rows,)
         The weight and the group of each.
-    n_groups : int
-        The number of groups, of which some may be empty.
+    levels : Levels
+        It has a row for each leaf, though some may have no rows of X.
     """
-    total = Profiles(np.zeros(n_groups), *np.zeros((3, n_groups, X.shape[1])))
-    for block in blocks(len(X), BLOCK_VALUES // X.shape[1]):
-        known = ~np.isnan(X[block]) * weights[block, None]
-        values = np.where(known > 0, X[block], np.float64(0))
+    n_groups, n_levels = levels.table.shape
+    d = X.shape[1] - len(levels.sizes)
+    total = Profiles(np.zeros(n_groups), *np.zeros((3, n_groups, d + n_levels)))
+    for block in blocks(len(X), BLOCK_VALUES // (d + n_levels)):
+        dummies = levels.dummies(X[block, d:], np.arange(n_levels))
+        values = np.hstack([X[block, :d], dummies])
+        known = ~np.isnan(values) * weights[block, None]
+        values[known == 0] = 0
         rows = Profiles(  # Each row is a group of one.
             sizes=weights[block], known=known, means=values, variances=np.zeros(1)
         )
@@ -62,7 +69,11 @@ def profile_rows(X: Array, weights: Array, labels: Array, n_groups: int) -> Prof
 
 
 def cluster_text(
-    clusters: Profiles, names: Sequence[str], max_features: int, digits: int
+    clusters: Profiles,
+    names: Array,
+    categories: list[Array],
+    max_features: int,
+    digits: int,
 ) -> str:
     """Give each cluster's size, and the columns in which it differs most.
 
@@ -70,12 +81,18 @@ def cluster_text(
     ----------
     clusters : Profiles
         One group for each cluster.
-    names : sequence of n_features str
-        The names of the columns.
+    names : ndarray of shape (n_features,)
+        The names of the numeric columns, and then of the categorical ones.
+    categories : list of ndarrays
+        The levels of each of those.
     max_features, digits : int
         As in ``MGMMClustering.export_text``.
     """
     n_clusters = len(clusters.sizes)
+    d = len(names) - len(categories)
+    levels = [level for column in categories for level in list(column) or [None]]
+    sizes = [1] * d + [max(len(column), 1) for column in categories]
+    owners = np.arange(len(names)).repeat(sizes)
     lines = []
     for label, size in enumerate(clusters.sizes):
         amount = f"{size:,.0f}" if size == round(size) else f"{size:.{digits}g}"
@@ -89,13 +106,27 @@ def cluster_text(
         spreads = np.sqrt(variances.sum(axis=0) + gaps**2)
         differs = gaps > 1e-12 * abs(means[0])
         contrasts = np.divide(gaps, spreads, out=np.zeros(len(gaps)), where=differs)
-        n_shown = min(max_features, differs.sum())
-        for j in np.argsort(-contrasts, kind="stable")[:n_shown]:
-            own, rest = (
-                _mean_and_sd(means[side, j], variances[side, j], gaps[j], digits)
-                for side in (0, 1)
-            )
-            lines.append(f"    {names[j]}: {own}, against {rest}")
+        ranked = np.argsort(-contrasts, kind="stable")[: differs.sum()]
+        for column in list(dict.fromkeys(owners[ranked]))[:max_features]:
+            own = ranked[owners[ranked] == column]
+            if column < d:
+                inside, outside = (
+                    _mean_and_sd(
+                        means[side, column],
+                        variances[side, column],
+                        gaps[column],
+                        digits,
+                    )
+                    for side in (0, 1)
+                )
+                lines.append(f"    {names[column]}: {inside}, against {outside}")
+                continue
+            shown = sorted(own[:_N_LEVELS], key=lambda j: -means[0, j])
+            shares = [
+                f"{levels[j - d]} {means[0, j]:.0%}, against {means[1, j]:.0%}"
+                for j in shown
+            ]
+            lines.append(f"    {names[column]}: {'; '.join(shares)}")
     return "\n".join(lines)
 
 

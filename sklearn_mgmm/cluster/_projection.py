@@ -1,4 +1,4 @@
-"""The columns that are clustered: flags are blurred, and a wide table is reduced."""
+"""The columns that are clustered: common values are blurred, and many are reduced."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from sklearn_mgmm._gaussian._columns import (
     SURVEY_SIZE,
     Columns,
     blur_flags,
+    blur_point_masses,
     column_extent,
     describe_columns,
 )
@@ -17,10 +18,11 @@ from sklearn_mgmm._runtime import BLOCK_VALUES, Array, blocks
 from sklearn_mgmm._sampling import strided_sample
 
 MAX_COLUMNS = 4096
+# A table of more measurements than this is reduced to some principal components.
+MOST_DIRECT = 128
 N_COMPONENTS = 50
-# In squared steps. It is twice the tree's, as a flag such as sex also shifts the
-# measured columns, and yet should not halve every cluster.
-_FLAG_VARIANCE = 0.4
+# In squared steps. It is more than the tree's, as a flag also shifts the measurements.
+_FLAG_VARIANCE = 0.3
 
 # The fields of ``Columns`` and of ``Subspace``, as plain arrays for pickles.
 Projection = dict[str, Any]
@@ -33,20 +35,34 @@ def fit_projection(X: Array, weights: Array, seed: int) -> Projection:
     matter: those rows are left out.
     """
     survey = _survey(X, weights)
-    columns = blur_flags(_describe(survey), survey, _FLAG_VARIANCE)
+    columns = blur_flags(_describe(survey), survey)
     # A rare flag or count is mostly measurement error, and must not lead an axis.
     scale = np.hypot(columns.scale, np.sqrt(columns.variance)) * (columns.scale > 0)
     columns = columns._replace(scale=scale if scale.any() else np.ones(len(scale)))
+    # Standardising hides groups that lie apart in a few columns. Pearson's kurtosis,
+    # less the squared skewness, shows them: it falls from 3 to 1 as they draw apart.
+    Z = columns.standardize(survey)
+    Z += np.random.default_rng(seed).normal(0, np.sqrt(columns.noise), Z.shape)
+    Z = np.nan_to_num(
+        (Z - np.nanmean(Z, axis=0)) / np.maximum(np.nanstd(Z, axis=0), 1e-12)
+    )
+    excess = np.mean(Z**4, axis=0) - np.mean(Z**3, axis=0) ** 2 - 1
+    columns.scale[columns.varying] *= np.sqrt(np.clip(excess / 2, 0.01, 1))
     Z = columns.standardize(survey)
     subspace = fit_subspace(Z, min(N_COMPONENTS, *Z.shape), seed)
     return {"columns": columns._asdict(), "subspace": subspace._asdict()}
 
 
-def flag_variance(X: Array, weights: Array) -> Array | None:
-    """Return measurement variances (n_features,), or None if no flag needs a blur."""
+def blurred_variance(X: Array, weights: Array) -> Array | None:
+    """Return measurement variances (n_features,) that keep leaves off common values.
+
+    With None, no column has such a value, and the tree's own variances will do.
+    """
     survey = _survey(X, weights)
     columns = _describe(survey)
-    blurred = blur_flags(columns, survey, _FLAG_VARIANCE).variance
+    blurred = blur_point_masses(
+        blur_flags(columns, survey, _FLAG_VARIANCE), survey
+    ).variance
     return blurred if (blurred > columns.variance).any() else None
 
 
@@ -57,11 +73,15 @@ def projected_variance(projection: Projection) -> Array:
 
 
 def project(projection: Projection | None, X: Array) -> Array:
-    """Turn rows (n_rows, n_features) into (n_rows, n_axes), given a projection."""
+    """Turn rows (n_rows, n_features) into (n_rows, n_axes), given a projection.
+
+    Codes of categories may follow in both.
+    """
     if projection is None:
         return X
     columns = Columns(**projection["columns"])
     subspace = Subspace(**projection["subspace"])
+    X, codes = np.split(X, [len(columns.scale)], axis=1)
     components = np.empty((len(X), len(subspace.axes)))
     for block in blocks(len(X), BLOCK_VALUES // max(X.shape[1], N_COMPONENTS**2)):
         Z = columns.standardize(X[block])
@@ -70,7 +90,7 @@ def project(projection: Projection | None, X: Array) -> Array:
         if len(gappy):
             found[gappy], _ = subspace.components(Z[gappy])
         components[block] = found
-    return components
+    return np.hstack([components, codes])
 
 
 def _survey(X: Array, weights: Array) -> Array:

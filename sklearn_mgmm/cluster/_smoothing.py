@@ -31,7 +31,9 @@ def responsibilities(
     return proba
 
 
-def smooth_leaves(graph: NeighborGraph, proba: Array, n_jobs: int | None) -> Whitened:
+def smooth_leaves(
+    graph: NeighborGraph, leaves: Whitened, proba: Array, n_jobs: int | None
+) -> Whitened:
     """Take one step of EM under a Potts prior on the graph.
 
     ``proba``, of shape (n_rows, n_leaves), holds the responsibilities without it.
@@ -49,9 +51,11 @@ def smooth_leaves(graph: NeighborGraph, proba: Array, n_jobs: int | None) -> Whi
     # Even at a small probability, far rows would widen a leaf.
     smoothed[smoothed < 10 * TRACE] = 0
     shares = (smoothed + TRACE * (proba + 1e-12)).T * graph.weights
-    statistics = weighted_statistics(graph.rows, shares, n_jobs)
-    squares = shares @ graph.weights
-    groups = Statistics(statistics, squares, shares[:, :0]).centered(
-        graph.columns.noise, np.empty(0, np.intp)
-    )
+    d = len(graph.columns.varying)
+    levels = np.zeros(leaves.levels.table.shape)
+    for codes in graph.rows[:, d:].T.astype(np.intp):
+        np.add.at(levels.T, codes, shares.T)
+    moments = weighted_statistics(graph.rows[:, :d], shares, n_jobs)
+    statistics = Statistics(moments, shares @ graph.weights, levels)
+    groups = statistics.centered(graph.columns.noise, leaves.levels.sizes)
     return _prior.estimate(groups, _prior.learn(groups, "auto"))

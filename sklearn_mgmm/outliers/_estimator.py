@@ -10,9 +10,12 @@ from sklearn.base import OutlierMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_mgmm._gaussian._categorical import MISSING, UNSEEN
 from sklearn_mgmm._gaussian._columns import column_extent, describe_columns
+from sklearn_mgmm._migrations import detector_from_format_3
 from sklearn_mgmm._runtime import BLOCK_VALUES, Array, RandomState, blocks, draw_seed
 from sklearn_mgmm._table._model import TableModel
+from sklearn_mgmm._table._types import frame_like
 from sklearn_mgmm.outliers._member import Member, fit_member
 
 MAX_COLUMNS = 4096
@@ -23,6 +26,7 @@ _SAMPLE_ROWS = 4096
 _LINEAR_RANGE = 4.0
 # The share of a clean Gaussian table that contamination="auto" aims to flag.
 _FALSE_ALARMS = 0.005
+_N_FENCES = 10
 
 
 class MGMMOutlierDetector(OutlierMixin, TableModel):
@@ -30,7 +34,7 @@ class MGMMOutlierDetector(OutlierMixin, TableModel):
 
     A fine mixture gives a tight group of anomalies a leaf of its own, and then calls
     them the most normal of rows. The coarser levels do not. Rows may have missing
-    values, and no scaler is needed.
+    values and categories, and no scaler is needed. A 0/1 column is a category.
 
     Parameters
     ----------
@@ -49,8 +53,8 @@ class MGMMOutlierDetector(OutlierMixin, TableModel):
     ----------
     offset_ : float
         The score below which a row is an outlier.
-    center_, scale_ : ndarray of shape (n_features,)
-        The median and the robust spread of each column.
+    center_, scale_ : ndarray of shape (n_numeric,)
+        The median and the robust spread of each numeric column.
     is_categorical_ : ndarray of shape (n_features,)
         Whether each column is categorical.
     categories_ : list of ndarrays
@@ -74,6 +78,7 @@ class MGMMOutlierDetector(OutlierMixin, TableModel):
     array([-1, -1,  1,  1])
     """
 
+    _from_format_3 = staticmethod(detector_from_format_3)
     _max_columns = MAX_COLUMNS
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **TableModel._parameter_constraints,
@@ -116,25 +121,30 @@ class MGMMOutlierDetector(OutlierMixin, TableModel):
         rng = np.random.default_rng(draw_seed(self.random_state))
         n_sampled = min(len(rows), _SAMPLE_ROWS)
         sample = rows[rng.choice(len(rows), n_sampled, replace=False)]
-        low = np.fmin.reduce(sample)
-        extent = column_extent(low, np.fmax.reduce(sample), MAX_COLUMNS)
-        self.center_, scale, _ = describe_columns(sample, np.nan_to_num(extent))
+        numbers = sample[:, : rows.shape[1] - len(self.categories_)]
+        low = np.fmin.reduce(numbers)
+        high = np.fmax.reduce(numbers)
+        extent = column_extent(low, high, MAX_COLUMNS)
+        self.center_, scale, _ = describe_columns(numbers, np.nan_to_num(extent))
+        self._is_flag = (extent > 0) & ~((numbers > low) & (numbers < high)).any(axis=0)
+        self._flag_values = np.array([low, high])[:, self._is_flag]
         # A constant column gets a tiny scale, so that any other value there is odd.
         tiny_scale = 1e-6 * np.maximum(abs(self.center_), 1)
         self.scale_ = np.where(scale > 0, scale, tiny_scale)
         # A column with no values gets an infinite one, and so has no say.
         self.scale_[np.isnan(low)] = np.inf
 
-        Z = self._standardize(sample)
-        folds = np.arange(len(Z)) % _N_TREES
-        members = [fit_member(Z[folds != fold], rng) for fold in range(_N_TREES)]
+        Z, codes = self._standardize(sample)
+        sizes = np.append(self._schema().sizes, np.full(self._is_flag.sum(), 2))
+        folds = np.arange(len(Z)) % _N_TREES == np.arange(_N_TREES)[:, None]
+        members = [fit_member(Z[~fold], codes[~fold], sizes, rng) for fold in folds]
         self._members = [member._asdict() for member in members]
         if self.contamination == "auto":
             held_out = [
-                member.score_samples(Z[folds == fold], self.n_jobs)
-                for fold, member in enumerate(members)
+                member.score_samples(Z[fold], codes[fold], self.n_jobs)
+                for fold, member in zip(folds, members, strict=True)
             ]
-            n_dimensions = members[0].tree.n_features_in_
+            n_dimensions = len(members[0].constant) + len(sizes)
             self.offset_ = _fence(np.concatenate(held_out), n_dimensions)
         else:
             self.offset_ = float(
@@ -188,23 +198,71 @@ class MGMMOutlierDetector(OutlierMixin, TableModel):
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def _standardize(self, rows: Array) -> Array:
-        """Centre and scale rows (n_rows, n_features), and compress their tails.
+    def explain(self, X: ArrayLike) -> Any:
+        """Return each cell's part in the oddness of its row.
 
-        One wild value then cannot swamp a tree.
+        That is how much the row's score would rise if the cell were missing. It takes
+        as long as scoring the rows once for each column, so pass those that matter.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        parts : frame or ndarray of shape (n_samples, n_features)
+            In nats, with any names and index of X. A usual or missing value has about 0.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from sklearn_mgmm import MGMMOutlierDetector
+        >>> X = np.random.default_rng(0).normal(size=(500, 3))
+        >>> MGMMOutlierDetector(random_state=0).fit(X).explain([[0, 9, 1]]).argmax(axis=1)
+        array([1])
         """
+        check_is_fitted(self, "offset_")
+        rows = self._read(X, reset=False)
+        n_columns = rows.shape[1]
+        gaps = np.where(np.arange(n_columns) < len(self.center_), np.nan, MISSING)
+        parts = np.empty(rows.size)
+        for block in blocks(rows.size, BLOCK_VALUES // n_columns):
+            members, columns = np.divmod(np.arange(block.start, block.stop), n_columns)
+            hidden = rows[members]
+            hidden[np.arange(len(hidden)), columns] = gaps[columns]
+            parts[block] = self._scores(hidden)
+        parts = parts.reshape(rows.shape) - self._scores(rows)[:, None]
+        return frame_like(parts[:, np.argsort(self._schema().order)], X)
+
+    def _standardize(self, rows: Array) -> tuple[Array, Array]:
+        """Part the models' rows into scaled measurements, and codes with any flags'.
+
+        The tails are compressed, so that one wild value cannot swamp a tree.
+        """
+        numbers, codes = np.split(rows, [len(self.center_)], axis=1)
+        flags = numbers[:, self._is_flag]
+        firsts = self._schema().sizes.sum() + 2 * np.arange(flags.shape[1])
+        low, high = self._flag_values
+        # Rounding, as to float32, must not make another level.
+        places = ((flags - low) / (high - low)).round(3)
+        cases = [places == 0, places == 1, np.isnan(places)]
+        flags = np.select(cases, [firsts, firsts + 1, MISSING], UNSEEN)
         with np.errstate(over="ignore"):
-            Z = (rows - self.center_) / (_LINEAR_RANGE * self.scale_)
-        return _LINEAR_RANGE * np.arcsinh(Z.clip(-1e300, 1e300, out=Z), out=Z)
+            Z = (numbers - self.center_) / (_LINEAR_RANGE * self.scale_)
+        Z = _LINEAR_RANGE * np.arcsinh(Z[:, ~self._is_flag].clip(-1e300, 1e300))
+        return Z, np.hstack([codes, flags])
 
     def _scores(self, rows: Array) -> Array:
         """Return the mean over the trees of each row's score, of shape (n_rows,)."""
         members = [Member(**member) for member in self._members]
         scores = np.zeros(len(rows))
         for block in blocks(len(rows), BLOCK_VALUES // rows.shape[1]):
-            Z = self._standardize(rows[block])
+            Z, codes = self._standardize(rows[block])
             for member in members:
-                scores[block] += member.score_samples(Z, self.n_jobs) / len(members)
+                scores[block] += member.score_samples(Z, codes, self.n_jobs) / len(
+                    members
+                )
         return scores
 
 
@@ -212,12 +270,16 @@ def _fence(scores: Array, n_dimensions: int) -> float:
     """Return the score below which a row is an outlier, from held-out scores (n,).
 
     It is extrapolated from their quartiles, as if they were a Gaussian's log-densities.
+    Junk may hold a quartile, so those are first taken from the best half, and then
+    from all the rows within twice the reach of the last fence.
     """
-    low, median, high = np.quantile(scores, [0.25, 0.5, 0.75])
-    near, middle, far, fence = chi2.ppf(
+    near, middle, far, farthest = chi2.ppf(
         [0.25, 0.5, 0.75, 1 - _FALSE_ALARMS], n_dimensions
     )
-    # A Gaussian's log-density is minus half a χ² variable. Ties may spread less.
-    stretch = max((high - low) / (far - near), 1 / 2)
-    extrapolated = median - stretch * (fence - middle)
-    return float(max(extrapolated, np.quantile(scores, _FALSE_ALARMS)))
+    lowest = np.median(scores)
+    for _ in range(_N_FENCES):
+        low, median, high = np.quantile(scores[scores >= lowest], [0.25, 0.5, 0.75])
+        # A Gaussian's log-density is minus half a χ² variable. Ties may spread less.
+        reach = max((high - low) / (far - near), 1 / 2) * (farthest - middle)
+        lowest = median - 2 * reach
+    return float(max(median - reach, np.quantile(scores, _FALSE_ALARMS)))

@@ -32,8 +32,8 @@ _OVERGROWTH = 0.5
 _SPARE_LEAVES = 4
 # The most passes of EM before and after pruning.
 _N_PASSES = 4
-# A fine start has this many leaves for each root of the number of rows.
-_FINE_LEAVES = 1.5
+# A fine start has this many leaves, if the rows can fill them.
+_FINE_LEAVES = 144
 # The degrees of freedom of Student-t leaves, chosen on labelled tables.
 _DOF = 6.0
 
@@ -60,7 +60,7 @@ class Search:
         # They need as many cells as the rows can fill.
         n_rows = len(labels)
         d = len(table.noise)
-        n_cells = min(int(_FINE_LEAVES * n_rows**0.5), n_rows // (d + 1) ** 2)
+        n_cells = min(_FINE_LEAVES, n_rows // max(d**2 + 1, 5))
         if n_cells > _SPARE_LEAVES:
             best = self._better(best, self._trim(self._round(root, labels, n_cells)))
         # Cells that were forced on the rows may fill a limit that the rows do not need.

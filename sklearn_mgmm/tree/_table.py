@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_mgmm._gaussian._categorical import MISSING, Levels
+from sklearn_mgmm._gaussian._categorical import Levels
 from sklearn_mgmm._gaussian._columns import FLAG_VARIANCE, Columns
 from sklearn_mgmm._gaussian._density import mirror
 from sklearn_mgmm._gaussian._expectation import Expectation, e_step
@@ -104,7 +104,7 @@ class Table:
         labels = np.arange(len(rows)).repeat([len(members) for members in rows])
         codes = Z[np.concatenate(rows), len(self.noise) :]
         sizes = self.background.levels.sizes
-        counts = Levels.tally(sizes, codes, np.concatenate(weights), labels)
+        counts = Levels.tally(sizes, codes, np.concatenate(weights), labels, len(rows))
         return Statistics(mirror(np.array(lower)), np.array(squares), counts.table)
 
     def by_label(self, Z: Array, labels: Array) -> Statistics:
@@ -117,18 +117,13 @@ class Table:
 
         Return those rows, and their measurement variances.
         """
-        sizes, (shares,) = self.background.levels
-        if not len(sizes):
+        levels = self.background.levels
+        if not len(levels.sizes):
             return Z, self.noise
         d = len(self.noise)
-        spreads = shares * (1 - shares)
-        spreads[self.background.levels.starts[sizes == 2]] = 0  # The other level tells.
-        chosen = np.argsort(-spreads, kind="stable")[
-            : min(_N_DUMMIES, np.count_nonzero(spreads))
-        ]
-        codes = Z[:, d + np.arange(len(sizes)).repeat(sizes)[chosen]]
-        dummies = (codes == chosen) - shares[chosen]
-        dummies *= _DUMMY_STEP * (codes != MISSING)
+        chosen = levels.telling(_N_DUMMIES)
+        dummies = levels.dummies(Z[:, d:], chosen) - levels.table[:, chosen]
+        dummies = _DUMMY_STEP * np.nan_to_num(dummies)
         blur = np.full(len(chosen), FLAG_VARIANCE * _DUMMY_STEP**2)
         return np.hstack([Z[:, :d], dummies]), np.append(self.noise, blur)
 

@@ -47,7 +47,7 @@ def test_a_leaf_that_the_sample_misses_has_rows_in_the_graph():
     means = np.array([[0.0, 0], [20, 20]])
     leaves = Gaussians(counts / len(X), means, np.array([np.eye(2)] * 2))
     mixture = FlatMixture(leaves, np.zeros(2, bool))
-    graph = build_graph(X, np.ones(len(X)), mixture, counts, None, rng, one_unit=False)
+    graph = build_graph(X, np.ones(len(X)), mixture, counts, rng, one_unit=False)
     assert len(graph.rows) < len(X) / 4
     assert np.sum(graph.rows[:, 0] > graph.rows[:, 0].max() / 2) >= 15
 
@@ -58,7 +58,7 @@ def test_rows_that_a_third_leaf_holds_are_no_valley():
     leaves = Gaussians(np.ones(3) / 3, means, np.array([np.eye(2) * 4 / 3] * 3))
 
     def valley(rows):
-        graph = NeighborGraph(rows, rows, None, None, None)
+        graph = NeighborGraph(rows, rows, None, None, None, None)
         proba = np.eye(3)[np.digitize(rows[:, 0], [-2, 2])]
         return find_valleys(graph, Whitened.of(leaves), proba, np.ones((3, 3)))[0, 2]
 

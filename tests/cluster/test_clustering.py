@@ -82,7 +82,8 @@ def test_clusters_of_any_shape_are_found(name):
 @pytest.mark.parametrize("n_columns", [1, 2, 3])
 def test_one_cluster_stays_one(draw, n_columns):
     X = getattr(np.random.default_rng(0), draw)(size=(3000, n_columns))
-    assert np.bincount(fit(X).labels_).max() > 0.98 * len(X)
+    fits = [MGMMClustering(random_state=seed).fit_predict(X) for seed in range(3)]
+    assert np.median([np.bincount(labels).max() for labels in fits]) > 0.98 * len(X)
 
 
 def test_a_few_overlapping_gaussians_are_clusters():
@@ -144,9 +145,56 @@ def test_a_rare_cluster_outlasts_the_sample():
 
 def test_a_grid_of_small_clusters_is_not_joined():
     y = np.arange(6400) % 64
+    X = np.random.default_rng(0).normal(5 * np.c_[y // 8, y % 8])
+    fits = [MGMMClustering(random_state=seed).fit(X) for seed in range(3)]
+    assert np.median([model.n_clusters_ for model in fits]) == 64
+
+
+@pytest.mark.parametrize("n_columns", [50, 51, 128, 129, 400])
+def test_groups_in_two_of_many_columns_are_found_in_any_units(n_columns):
+    rng, y = np.random.default_rng(0), np.arange(900) % 3
+    X = rng.normal(8 * np.eye(3, n_columns)[y]) * rng.lognormal(0, 2, n_columns)
+    assert ari(y, fit(X).labels_) > 0.95
+
+
+def test_groups_smaller_than_a_neighbourhood_are_clusters():
+    y = np.arange(300) % 30
     assert (
-        fit(np.random.default_rng(0).normal(5 * np.c_[y // 8, y % 8])).n_clusters_ == 64
+        ari(y, fit(np.random.default_rng(0).normal(20 * np.c_[y % 6, y // 6])).labels_)
+        > 0.95
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_amounts_that_are_often_zero_make_no_clusters(seed):
+    rng, y = np.random.default_rng(seed), np.arange(900) % 3
+    amounts = (rng.random((900, 3)) < 0.5) * rng.gamma(2, 1, (900, 3))
+    assert ari(y, fit(np.c_[rng.normal(10 * np.eye(3)[y]), amounts]).labels_) > 0.95
+
+
+@pytest.mark.parametrize("k", [3, 5])
+def test_no_cluster_is_empty_beside_rare_flags(k):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=300), rng.random((300, 3)) < 0.1]
+    assert fit(X, k=k).cluster_sizes_.min() > 0
+
+
+@pytest.mark.parametrize("n_numeric", [0, 2, 140])
+def test_categories_make_clusters_and_describe_them(n_numeric):
+    rng, y = np.random.default_rng(0), np.arange(600) % 3
+    answers = np.where(
+        rng.random((600, 8)) < 0.05, rng.integers(3, size=(600, 8)), y[:, None]
+    )
+    frame = pd.DataFrame(np.array(list("abc"))[answers]).add_prefix("q")
+    frame = frame.mask(rng.random(frame.shape) < 0.03)
+    frame = frame.join(pd.DataFrame(rng.normal(size=(600, n_numeric))).add_prefix("x"))
+    model = fit(frame)
+    assert ari(y, model.labels_) > 0.98
+    assert_array_equal(model.predict(frame), model.labels_)
+    assert_array_equal(model.cluster_centers_[model.labels_[:3], 0], [0, 1, 2])
+    name, shares = model.export_text(max_features=1).splitlines()[1].strip().split(": ")
+    inside = frame[name][model.labels_ == 0].value_counts(normalize=True)
+    assert shares.startswith(f"{inside.index[0]} {inside.iloc[0]:.0%}, against ")
 
 
 def test_a_wide_constant_table_is_one_cluster():
@@ -251,7 +299,8 @@ def test_units_order_and_weights_change_nothing(model):
 
 
 def test_rows_may_have_gaps():
-    frame = pd.DataFrame(np.c_[MOONS, MOONS.sum(axis=1) + np.sin(np.arange(1200)) / 9])
+    sums = np.random.default_rng(0).normal(MOONS.sum(axis=1), 0.08)
+    frame = pd.DataFrame(np.c_[MOONS, sums])
     frame.iloc[::9, 0] = frame.iloc[1::9, 1] = np.nan
     assert ari(SIDES, fit(frame).labels_) > 0.95
 

@@ -70,6 +70,13 @@ def test_twenty_far_blobs_get_twenty_leaves(n_rows, n_columns, seed):
     assert ari(y, fit(X).labels_) == 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_grid_of_tiny_groups_is_not_taken_for_lines(seed):
+    y = np.arange(300) % 30
+    X = np.random.default_rng(seed).normal(20 * np.c_[y % 6, y // 6])
+    assert ari(y, fit(X).labels_) == 1
+
+
 def test_the_default_limit_is_a_limit_like_any_other():
     X, _ = three(3000, dof=3)
     assert_allclose(fit(X).means_, fit(X, max_leaf_nodes=1000).means_, rtol=0)
