@@ -31,8 +31,10 @@ _COPY_DISTANCE = 0.02
 # Distances see this many of the levels of categorical columns.
 _N_DUMMIES = 128
 # In squared steps. A flag such as sex also shifts the measured columns, and yet should
-# not halve every cluster. It is added to a category's impurity too.
+# not halve every cluster.
 _FLAG_VARIANCE = 0.5
+# This is added to a category's impurity, which is its unit of distance.
+_LEAST_IMPURITY = 0.15
 # The variance of the dither of a categorical column.
 DUMMY_VARIANCE = 0.1
 # A link is at most this many times the distance to a row's fifth neighbour, or to that
@@ -126,7 +128,7 @@ def _embed(
     dummies = levels.holding(shares[None] @ levels.table).telling(_N_DUMMIES)
     owners = levels.columns[dummies]
     impurities = shares @ levels.holding(levels.table * (1 - levels.table)).totals()
-    impurities += _FLAG_VARIANCE
+    impurities += _LEAST_IMPURITY
     impurities[levels.sizes == 2] /= 2  # Such a column has one dummy, and not two.
     return (
         np.hstack([Z[:, :d], levels.dummies(Z[:, d:], dummies)]),

@@ -38,7 +38,8 @@ def smooth_leaves(
 
     ``proba``, of shape (n_rows, n_leaves), holds the responsibilities without it.
     """
-    inverse_temperature = min(_TRUSTED_COLUMNS / graph.rows.shape[1], 1)
+    d = len(graph.columns.varying)
+    inverse_temperature = _TRUSTED_COLUMNS / max(d, _TRUSTED_COLUMNS)
     evidence = inverse_temperature * np.log(proba + TRACE)
     degrees = graph.links.sum(axis=1)[:, None]
 
@@ -51,7 +52,6 @@ def smooth_leaves(
     # Even at a small probability, far rows would widen a leaf.
     smoothed[smoothed < 10 * TRACE] = 0
     shares = (smoothed + TRACE * (proba + 1e-12)).T * graph.weights
-    d = len(graph.columns.varying)
     levels = np.zeros(leaves.levels.table.shape)
     for codes in graph.rows[:, d:].T.astype(np.intp):
         np.add.at(levels.T, codes, shares.T)

@@ -26,7 +26,6 @@ _SAMPLE_ROWS = 4096
 _LINEAR_RANGE = 4.0
 # The share of a clean Gaussian table that contamination="auto" aims to flag.
 _FALSE_ALARMS = 0.005
-_N_FENCES = 10
 
 
 class MGMMOutlierDetector(OutlierMixin, TableModel):
@@ -270,16 +269,14 @@ def _fence(scores: Array, n_dimensions: int) -> float:
     """Return the score below which a row is an outlier, from held-out scores (n,).
 
     It is extrapolated from their quartiles, as if they were a Gaussian's log-densities.
-    Junk may hold a quartile, so those are first taken from the best half, and then
-    from all the rows within twice the reach of the last fence.
+    Junk may hold the lower quartile, so the spread of the best rows bounds it.
     """
-    near, middle, far, farthest = chi2.ppf(
-        [0.25, 0.5, 0.75, 1 - _FALSE_ALARMS], n_dimensions
-    )
-    lowest = np.median(scores)
-    for _ in range(_N_FENCES):
-        low, median, high = np.quantile(scores[scores >= lowest], [0.25, 0.5, 0.75])
-        # A Gaussian's log-density is minus half a χ² variable. Ties may spread less.
-        reach = max((high - low) / (far - near), 1 / 2) * (farthest - middle)
-        lowest = median - 2 * reach
+    shares = np.array([0.25, 0.5, 0.75, 0.95])
+    low, median, high, top = np.quantile(scores, shares)
+    # A Gaussian's log-density is minus half a χ² variable. Ties may spread less.
+    far, middle, near, nearest = chi2.isf(shares, n_dimensions)
+    stretch = min((high - low) / (far - near), 2 * (top - high) / (near - nearest))
+    reach = max(stretch, 1 / 2) * (chi2.isf(_FALSE_ALARMS, n_dimensions) - middle)
+    if len(scores) < 50 * n_dimensions:  # Their own tail is then no guide to new rows.
+        return float(median - reach)
     return float(max(median - reach, np.quantile(scores, _FALSE_ALARMS)))
