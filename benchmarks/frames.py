@@ -103,7 +103,7 @@ def our_sample(frame):
 
 
 def tree_sample(frame):
-    """Sequential trees (Reiter 2005): a column comes from a real row in the same leaf."""
+    """Sequential trees (Reiter 2005): each value is a real one of the same leaf."""
     X, rng = as_codes(frame), np.random.default_rng(0)
     drawn = X[rng.integers(len(X), size=len(X))]
     for j in range(1, X.shape[1]):

@@ -153,7 +153,7 @@ def imputer_from_format_3(state: State) -> State:
 
 
 def detector_from_format_3(state: State) -> State:
-    """Keep each member's node arrays in place of its estimator. No column was a flag."""
+    """Keep each member's node arrays, not its estimator. No column was a flag."""
     if "_members" not in state:
         return state
     for member in state["_members"]:

@@ -121,11 +121,11 @@ def blur_flags(
     is_flag = ~((survey > low) & (survey < high)).any(axis=0)
     if is_flag.all() or not is_flag.any():
         return columns
-    # A flag and its copies or complements are together as sharp as one.
+    # Copies and complements of a flag repeat its evidence, so they are blurred more.
     flags = survey[:, is_flag] == survey[np.isnan(survey).sum(axis=1).argmin(), is_flag]
     _, kinds, copies = np.unique(flags, axis=1, return_inverse=True, return_counts=True)
     blur = np.zeros(len(low))
-    blur[is_flag] = variance * copies[kinds.ravel()] * (high - low)[is_flag] ** 2
+    blur[is_flag] = variance * (copies[kinds.ravel()] * (high - low)[is_flag]) ** 2
     return columns._replace(variance=np.fmax(columns.variance, blur))
 
 

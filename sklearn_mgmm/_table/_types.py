@@ -113,7 +113,7 @@ def make_frame(
 
 
 def frame_like(values: Array, X: Any) -> Any:
-    """Give floats (n_rows, n_features) the library, names and index of X, if a frame."""
+    """Give floats (n_rows, n_features) the library, names and index of a frame X."""
     frame = as_frame(X)
     if frame is None:
         return values

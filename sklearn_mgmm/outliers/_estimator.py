@@ -211,14 +211,15 @@ class MGMMOutlierDetector(OutlierMixin, TableModel):
         Returns
         -------
         parts : frame or ndarray of shape (n_samples, n_features)
-            In nats, with any names and index of X. A usual or missing value has about 0.
+            In nats, with any names and index of X. A missing value has 0.
 
         Examples
         --------
         >>> import numpy as np
         >>> from sklearn_mgmm import MGMMOutlierDetector
         >>> X = np.random.default_rng(0).normal(size=(500, 3))
-        >>> MGMMOutlierDetector(random_state=0).fit(X).explain([[0, 9, 1]]).argmax(axis=1)
+        >>> detector = MGMMOutlierDetector(random_state=0).fit(X)
+        >>> detector.explain([[0, 9, 1]]).argmax(axis=1)
         array([1])
         """
         check_is_fitted(self, "offset_")

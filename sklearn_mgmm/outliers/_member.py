@@ -66,13 +66,13 @@ class Member(NamedTuple):
         for nodes in cuts:
             scores += density.mixture(nodes).log_density(numbers, n_jobs) / len(cuts)
         if codes.size:
-            nodes = density.nodes
-            of_levels = nodes.log_density(rows, n_jobs) - nodes.log_density(
+            whole = density.nodes
+            of_levels = whole.log_density(rows, n_jobs) - whole.log_density(
                 numbers, n_jobs
             )
             # A usual level then scores 0, as a missing one does.
-            entropies = nodes.levels.holding(entr(nodes.levels.table)).totals()
-            of_levels += (codes != MISSING) @ (nodes.gaussians.weights @ entropies)
+            entropies = whole.levels.holding(entr(whole.levels.table)).totals()
+            of_levels += (codes != MISSING) @ (whole.gaussians.weights @ entropies)
             scores += _LEVELS_WEIGHT * of_levels
         return scores
 

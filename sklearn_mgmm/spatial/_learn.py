@@ -70,13 +70,16 @@ def _start(
     far = np.hstack([image.sample.is_clipped for image in images])
     is_usual = 2 * np.bincount(labels, far) > np.bincount(labels)
     weights = np.hstack([image.weights for image in images]) * (~far | is_usual[labels])
+    statistics = statistics_by_label(values.T, labels, weights)
+    classes = estimate_classes(statistics, noise, options.covariance_type)
+    residuals = (values - classes.means.T.take(labels, axis=1)).astype(np.float32)
     stops = np.cumsum([len(image.weights) for image in images])
     radii = []
     for image, part in zip(images, map(slice, [0, *stops], stops), strict=True):
         image.weights = weights[part]
-        radii.append(estimate_radius(labels[part], image.sample.graph))
-    statistics = statistics_by_label(values.T, labels, weights)
-    classes = estimate_classes(statistics, noise, options.covariance_type)
+        radii.append(
+            estimate_radius(labels[part], residuals[:, part], image.sample.graph)
+        )
     return classes, float(np.median(radii))
 
 

@@ -8,7 +8,13 @@ import numpy as np
 
 from sklearn_mgmm._gaussian._mean_field import mean_field
 from sklearn_mgmm._runtime import Array
-from sklearn_mgmm.spatial._graph import GUIDE_RADIUS, N_NEIGHBOURS, Blur, Graph
+from sklearn_mgmm.spatial._graph import (
+    GUIDE_RADIUS,
+    N_NEIGHBOURS,
+    Blur,
+    Graph,
+    squared_differences,
+)
 
 # If labels are drawn afresh at a rate q a pixel, the radius is RADIUS_PER_RUN / q and
 # the coupling is _COUPLING · ln(1 / q). Chosen on phantoms and a brain volume.
@@ -16,6 +22,9 @@ RADIUS_PER_RUN = 0.16
 _COUPLING = 4.5
 # The first labels are denoised, so they make only this share of the true changes.
 _SEEN_CHANGES = 0.55
+# Noise with grain averages out slowly, so the radius grows by this times the fourth
+# power of its correlation.
+_GRAIN_FACTOR = 2.5
 # This weight of imaginary neighbours keeps an isolated pixel near the global weights.
 _PSEUDO_COUNT = 0.1
 # When log-densities are pooled, no pixel lowers that of a class by more than this.
@@ -102,8 +111,11 @@ class Potts:
         return sums
 
 
-def estimate_radius(labels: Array, graph: Graph) -> float:
-    """Choose the radius from how often the labels (n_pixels,) change along edges."""
+def estimate_radius(labels: Array, residuals: Array, graph: Graph) -> float:
+    """Choose the radius from how often the label changes between neighbours.
+
+    ``residuals`` (n_dimensions, n_pixels) are the values less their classes' means.
+    """
     changes = 0.0
     length = 0.0
     for previous, gaps, step in zip(
@@ -116,7 +128,24 @@ def estimate_radius(labels: Array, graph: Graph) -> float:
     by_chance = length * (1 - shares @ shares)
     changes /= _SEEN_CHANGES
     radius = RADIUS_PER_RUN * by_chance / changes if changes else np.inf
-    return float(min(radius, graph.radius_for(N_NEIGHBOURS)))
+    widening = 1 + _GRAIN_FACTOR * _grain(labels, residuals, graph) ** 4
+    return float(min(radius, graph.radius_for(N_NEIGHBOURS)) * widening)
+
+
+def _grain(labels: Array, residuals: Array, graph: Graph) -> float:
+    """Return the correlation of the residuals of neighbours within regions.
+
+    ``labels`` has the shape (n_pixels,), and ``residuals`` (n_dimensions, n_pixels).
+    """
+    norms = np.einsum("dn,dn->n", residuals, residuals)
+    squares = squared_differences(residuals, graph)
+    apart = 0.0
+    total = 0.0
+    for d, previous in enumerate(graph.neighbours[::2]):
+        inside = (labels == labels.take(previous)) & (graph.gaps[2 * d] > 0)
+        apart += np.sum(squares[d] * inside)
+        total += np.sum((norms + norms.take(previous)) * inside)
+    return max(1 - apart / total, 0.0) if total else 0.0
 
 
 def reach(radius: float) -> int:

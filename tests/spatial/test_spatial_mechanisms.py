@@ -47,6 +47,13 @@ def squares(seed, number):
     return 100 + 60 * truth + 15 * white(truth.shape, seed)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_dim_classes_are_not_lost_in_the_photon_noise_of_a_bright_one(seed):
+    truth = scene(seed, 3)[1]
+    image = np.random.default_rng(seed).poisson(np.array([5, 30, 3000])[truth])
+    assert right(fit(image, 3).labels_, truth) > 0.97
+
+
 @each_seed
 def test_classes_of_one_mean_are_told_apart_by_their_local_spread(seed):
     truth = scene(seed)[1]

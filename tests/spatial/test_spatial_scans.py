@@ -55,11 +55,12 @@ def test_blurred_borders_get_no_class_of_their_own():
     assert right(model, truth) > 0.98
 
 
-def test_grain_adds_no_class():
-    truth = scene(shape=(128, 128), blur=12)[1]
+def test_grain_widens_the_smoothing_and_adds_no_class():
+    image, truth = scene(noise=0.4, shape=(128, 128), blur=12)
     grain = ndimage.gaussian_filter(white(truth.shape), 1.2)
     model = fit(truth + 0.4 * grain / grain.std())
     assert model.n_components_ == 3
+    assert model.smoothing_ > 1.2 * fit(image).smoothing_
     assert right(model, truth) > 0.96
 
 
