@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 
 from sklearn_mgmm._gaussian._density import statistics_by_label
@@ -16,9 +17,10 @@ from sklearn_mgmm._gaussian._moments import from_statistics
 from sklearn_mgmm._runtime import Array
 from sklearn_mgmm.spatial._boxes import RESOLUTION, split_into_boxes
 from sklearn_mgmm.spatial._em import LitSample
+from sklearn_mgmm.spatial._features import TAIL
 from sklearn_mgmm.spatial._graph import N_NEIGHBOURS
 from sklearn_mgmm.spatial._input import Options
-from sklearn_mgmm.spatial._sample import lesser_differences
+from sklearn_mgmm.spatial._sample import Sample, lesser_differences
 
 # k-means runs on at least this many boxes of similar pixels, and four for each class.
 _N_BOXES = 96
@@ -33,6 +35,8 @@ _DISTINCT = 1.75
 # An image with no distinct classes is one class if denoising removes this share of its
 # variance.
 _NOISE_SHARE = 0.75
+# The darkest pixels count as having at least this share of the mean noise variance.
+_LEAST_NOISE_SHARE = 0.1
 
 
 class Partition(NamedTuple):
@@ -83,6 +87,7 @@ def _make_views(images: list[LitSample]) -> list[View]:
         raw.append((sample.clipped - offset) / gain)
         spread = sample.spread / (gain.mean(axis=0) if len(gain) else 1)
         denoised.append(np.vstack([(sample.denoised - offset) / gain, spread]))
+        _level_the_noise(denoised[-1], sample)
     views = []
     for parts in raw, denoised:
         slopes = [
@@ -91,6 +96,48 @@ def _make_views(images: list[LitSample]) -> list[View]:
         ]
         views.append(View(np.hstack(parts), np.hstack(slopes)))
     return views
+
+
+def _level_the_noise(view: Array, sample: Sample) -> None:
+    """Compress bright values, in place, as far as they are noisier than dark ones.
+
+    If the noise has the variance a + b x, as photon counts do, √(a + b x) has the same
+    noise at every x. This is the generalised Anscombe transform.
+
+    ``view`` is (n_dimensions + 1, n_pixels). Its last row, the local spread, is scaled
+    by the slope of the transform.
+    """
+    weights = sample.interior[sample.survey]
+    variances = view[-1, sample.survey].astype(float) ** 2 + RESOLUTION
+    slopes = []
+    for row in view[:-1]:
+        surveyed = row[sample.survey]
+        low = np.quantile(surveyed, TAIL)
+        heights = np.maximum(surveyed - low, 0)
+        rate = np.float32(_noise_growth(heights, variances, weights))
+        row -= low
+        roots = np.sqrt(1 + rate * np.maximum(row, 0))
+        row *= 2 / (1 + roots)  # 2 (√(1 + r x) - 1) / r, in a form that allows r = 0
+        scale = (surveyed.std() + RESOLUTION) / (row[sample.survey].std() + RESOLUTION)
+        row *= scale
+        slopes.append(scale / roots)
+    if slopes:
+        view[-1] *= np.mean(slopes, axis=0)
+
+
+def _noise_growth(values: Array, variances: Array, weights: Array) -> float:
+    """Fit ``variances ≈ a + b · values`` with relative errors, and return b / a.
+
+    All three arrays have the shape (n_surveyed,).
+    """
+    design = np.column_stack([np.ones(len(values)), values])
+    expected = np.full(len(values), variances.mean())
+    for _ in range(3):
+        factors = weights / expected
+        a, b = nnls(design * factors[:, None], variances * factors)[0]
+        a += _LEAST_NOISE_SHARE * variances.mean()
+        expected = a + b * values
+    return b / a
 
 
 def _choose_number(partitions: dict[int, Partition], raw: View, denoised: View) -> int:
