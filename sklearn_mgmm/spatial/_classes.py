@@ -1,8 +1,9 @@
 """The Gaussian classes: their M-step, their log-densities, and a pixel's posterior."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
-from sklearn_mgmm._gaussian._density import log_densities, softmax
+from sklearn_mgmm._gaussian._density import log_densities, softmax, whiten
 from sklearn_mgmm._gaussian._moments import Gaussians, from_statistics
 from sklearn_mgmm._runtime import Array
 
@@ -10,9 +11,11 @@ from sklearn_mgmm._runtime import Array
 EMPTY = 1e-6
 # No proportion falls below this, so that no class is ever ruled out.
 FLOOR = np.float32(1e-10)
-# Under covariance_type="auto", a class keeps this share of its own covariance. More
-# helps crowded nuclei, and gives thin strokes their halo.
+# Under covariance_type="auto", a class far from the others keeps this share of its own
+# covariance. More helps crowded nuclei, and gives thin strokes their halo.
 _OWN_SHARE = 0.3
+# This share of each covariance is then made spherical.
+_SPHERICAL_SHARE = 0.5
 
 
 def most_probable(maps: Array) -> Array:
@@ -48,11 +51,32 @@ def estimate_classes(
         covariances[:] = np.tensordot(weights, covariances, 1)
     elif covariance_type == "diag":
         covariances *= np.eye(len(noise))
-    elif covariance_type == "auto":
-        # A wider class would otherwise take every pixel that mixes two.
-        common = covariances[~empty].mean(axis=0)
-        covariances[~empty] = common + _OWN_SHARE * (covariances[~empty] - common)
+    elif covariance_type == "auto" and len(noise):
+        covariances[~empty] = _shrink(means[~empty], covariances[~empty])
     return Gaussians(weights, means, covariances)
+
+
+def _shrink(means: Array, covariances: Array) -> Array:
+    """Draw the covariances towards their mean, and towards a sphere.
+
+    A wider class would otherwise take every pixel that mixes two. Where two means
+    coincide, the covariances are all that tells the classes apart, so they stay.
+
+    ``means`` is (n_components, n_dimensions), and ``covariances`` and the result are
+    (n_components, n_dimensions, n_dimensions).
+    """
+    n_dimensions = means.shape[1]
+    variances = np.einsum("kii->k", covariances) / n_dimensions
+    spheres = variances[:, None, None] * np.eye(n_dimensions)
+    covariances = covariances + _SPHERICAL_SHARE * (spheres - covariances)
+
+    common = covariances.mean(axis=0)
+    whitened = means @ whiten(common)[0].T
+    squares = cdist(whitened, whitened, "sqeuclidean")
+    np.fill_diagonal(squares, np.inf)
+    overlaps = np.exp(-squares.min(axis=1) / 2)
+    shares = _OWN_SHARE + (1 - _OWN_SHARE) * overlaps
+    return common + shares[:, None, None] * (covariances - common)
 
 
 def log_density_maps(

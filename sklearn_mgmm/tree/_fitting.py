@@ -35,8 +35,8 @@ from sklearn_mgmm.tree._settings import Settings
 from sklearn_mgmm.tree._splitter import Splitter
 from sklearn_mgmm.tree._table import Background, Table
 
-# Unless weights are counts, a row of up to this many times the usual weight is one
-# row of evidence. So a few heavy rows of a survey do not buy a leaf.
+# Where weights vary from row to row, as in a survey, up to this many times the usual
+# weight is one row of evidence. So a few heavy rows do not buy a leaf.
 _HEAVIEST = 8.0
 
 
@@ -134,6 +134,7 @@ def prepare(
     background = Background.around(
         columns, extent, weights.sum(), learn_prior(counts).normalized()
     )
+    is_survey = not are_counts and 2 * np.sum(weights > weights.min()) > len(weights)
     table = Table(
         Z=Z,
         weights=weights,
@@ -141,7 +142,7 @@ def prepare(
         noise=columns.noise,
         background=background,
         n_jobs=settings.n_jobs,
-        heaviest=1.0 if are_counts else _HEAVIEST,
+        heaviest=_HEAVIEST if is_survey else 1.0,
     )
     return Prepared(table=table, columns=reported, unit=unit, inverse=inverse)
 

@@ -58,7 +58,7 @@ def test_dim_classes_are_not_lost_in_the_photon_noise_of_a_bright_one(seed):
 def test_classes_of_one_mean_are_told_apart_by_their_local_spread(seed):
     truth = scene(seed)[1]
     share = right(fit((1 + 2 * truth) * white(truth.shape, seed), 2).labels_, truth)
-    assert max(share, 1 - share) > 0.93
+    assert max(share, 1 - share) > 0.95
 
 
 def test_classes_differ_in_at_most_ten_directions_of_many_bands():
@@ -73,6 +73,16 @@ def test_blurred_borders_count_little_towards_the_means(seed):
     truth = scene(seed, blur=3)[1]
     image = ndimage.gaussian_filter(truth * 1.0, 1) + 0.03 * white(truth.shape, seed)
     assert np.ptp(fit(image, 2).means_) > 0.865
+
+
+@each_seed
+def test_a_slight_tint_does_not_outweigh_a_large_step_in_brightness(seed):
+    truth = scene(seed)[1]
+    grey = 3 * truth + 0.3 * white(truth.shape, seed)
+    tint = np.array([1, 0, -1])
+    image = grey[..., None] + 0.2 * truth[..., None] * tint
+    image += 0.02 * white(image.shape, seed + 5)
+    assert right(fit(image, 2).predict(rows(image + 0.3 * tint)), truth) > 0.99
 
 
 @pytest.mark.parametrize("seed", range(2))
