@@ -126,7 +126,7 @@ def _level_the_noise(view: Array, sample: Sample) -> None:
 
 
 def _noise_growth(values: Array, variances: Array, weights: Array) -> float:
-    """Fit ``variances ≈ a + b · values`` with relative errors, and return about b / a.
+    """Fit ``variances ≈ a + b · values`` with relative errors, and return b / a.
 
     All three arrays have the shape (n_surveyed,).
     """
@@ -138,7 +138,7 @@ def _noise_growth(values: Array, variances: Array, weights: Array) -> float:
         a += _LEAST_NOISE_SHARE * variances.mean()
         expected = a + b * values
     # A slight growth is harmless, and may be due to classes of unlike spread.
-    return max(b / a - 1 / (_LEAST_NOISE_SHARE * values.max() + RESOLUTION), 0.0)
+    return b / a if b * values.max() * _LEAST_NOISE_SHARE > a else 0.0
 
 
 def _choose_number(partitions: dict[int, Partition], raw: View, denoised: View) -> int:

@@ -24,7 +24,7 @@ _COUPLING = 4.5
 _SEEN_CHANGES = 0.55
 # Noise with grain averages out slowly, so the radius grows by this times the fourth
 # power of its correlation.
-_GRAIN_FACTOR = 2.5
+_GRAIN_FACTOR = 2.2
 # This weight of imaginary neighbours keeps an isolated pixel near the global weights.
 _PSEUDO_COUNT = 0.1
 # When log-densities are pooled, no pixel lowers that of a class by more than this.
