@@ -157,7 +157,7 @@ class Search:
         refiner = self.refiner
         grown = self._grow(mixture, labels, n_cells, trial_rows)
         n_grown = grown.n_leaves
-        if refiner.least_leaves == 1 and n_grown > refiner.most_leaves:
+        if refiner.least_leaves == 1 and (n_cells or n_grown > refiner.most_leaves):
             grown = refiner.sharpen(grown, _N_PASSES)
         grown = refiner.em(grown, _N_PASSES)
         pruned = refiner.em(refiner.prune(grown, refiner.most_leaves), _N_PASSES)
