@@ -110,6 +110,8 @@ class Splitter:
         """Give each node that can be split its children, gain and cost."""
         for node in batch:
             node.tried = True
+        if not len(self.noise):  # No column varies, so the rows differ only in gaps.
+            return
         nodes = [n for n in batch if len(n.rows) > 1 and n.depth != self.max_depth]
         nodes.sort(key=lambda node: -len(node.rows))  # so that threads end together
         n_values = sum(len(node.rows) for node in nodes) * len(self.noise)
